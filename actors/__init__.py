@@ -1,0 +1,1 @@
+"""Everything that steps an environment: workers, their collectors, and the evaluator."""

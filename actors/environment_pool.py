@@ -1,0 +1,62 @@
+"""Several environments stepped in turn, each reset as soon as its episode ends."""
+
+import numpy as np
+
+from perilune_core.arrays import Array, Arrays
+from perilune_core.environments import make_env
+from perilune_core.seeds import TRAINING_SEEDS
+from perilune_core.settings import EnvSettings
+from perilune_core.spaces import Spaces
+
+
+class EnvironmentPool:
+    """Unlike a Gymnasium vector environment, it can step just a few, and a reset is never a step."""
+
+    def __init__(
+        self, settings: EnvSettings, spaces: Spaces, count: int, rng: np.random.Generator
+    ) -> None:
+        self._spaces = spaces
+        self._envs = [make_env(settings) for _ in range(count)]
+        self.observations = np.empty((count, *spaces.observation.shape), spaces.observation.dtype)
+        self.starts = np.ones(count, bool)
+        self.episodes = 0
+        seeds = rng.integers(TRAINING_SEEDS.start, TRAINING_SEEDS.stop, count).tolist()
+        for index, env in enumerate(self._envs):
+            self.observations[index] = env.reset(seed=seeds[index])[0]
+        require_finite("observation", self.observations)
+
+    def step(self, actions: Array) -> Arrays:
+        """Step the first `len(actions)` environments."""
+        count = len(actions)
+        observations = self.observations[:count].copy()
+        reached, rewards = np.empty_like(observations), np.empty(count, np.float32)
+        terminated, ended = np.zeros(count, bool), np.zeros(count, bool)
+        for index, action in enumerate(self._spaces.actions.to_env(actions)):
+            reached[index], rewards[index], over, cut, _ = self._envs[index].step(action)
+            if over or cut:
+                terminated[index], ended[index] = over, True
+        require_finite("observation", reached)
+        require_finite("reward", rewards)
+        self.observations[:count], self.starts[:count] = reached, ended
+        for index in ended.nonzero()[0].tolist():
+            self.observations[index] = self._envs[index].reset()[0]
+            require_finite("observation", self.observations[index])
+            self.episodes += 1
+        return {
+            "env": np.arange(count),
+            "observation": observations,
+            "action": actions,
+            "reward": rewards,
+            "next_observation": reached,
+            "terminated": terminated,
+            "ended": ended,
+        }
+
+    def close(self) -> None:
+        for env in self._envs:
+            env.close()
+
+
+def require_finite(name: str, values: Array | float) -> None:
+    if not np.isfinite(values).all():
+        raise ValueError(f"the environment returned a NaN or infinite {name}")

@@ -1,0 +1,117 @@
+"""Evaluation episodes, flown side by side and on past the time limit."""
+
+import sys
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from perilune_core.arrays import Array
+from perilune_core.environments import Env, make_env
+from perilune_core.settings import EnvSettings
+from perilune_core.spaces import Spaces
+
+from .environment_pool import require_finite
+
+# An environment with no limit of its own may never end under a good policy.
+FALLBACK_LIMIT = 100_000
+
+# From observations to actions in the network's units and their log-densities.
+Act = Callable[[Array], tuple[Array, Array]]
+
+
+@dataclass
+class Episode:
+    """Observations and actions stop at the time limit; the other lists go on past it."""
+
+    observations: list[Array] = field(default_factory=list)
+    actions: list[Array] = field(default_factory=list)
+    rewards: list[float] = field(default_factory=list)
+    log_densities: list[float] = field(default_factory=list)
+    terminated: bool = False
+    cut_short: bool = False  # the environment itself would go no further
+    success: bool | None = None
+
+    @property
+    def length(self) -> int:
+        return len(self.observations)
+
+    @property
+    def total_reward(self) -> float:
+        return sum(self.rewards[: self.length])
+
+
+class _Flight:
+    def __init__(self, settings: EnvSettings, spaces: Spaces, seed: int, tail: int) -> None:
+        # A new environment each time: some keep state through a seeded reset.
+        self.env, self.episode = make_env(settings), Episode()
+        self._limit, self._tail = _lift_time_limit(self.env), tail
+        self._dtype = spaces.observation.dtype
+        self.observation = np.array(self.env.reset(seed=seed)[0], self._dtype)
+
+    def advance(self, action: Array, env_action: Array, log_density: float) -> bool:
+        """Take one step, and say whether there is another."""
+        episode, within = self.episode, len(self.episode.rewards) < self._limit
+        if within:
+            episode.observations.append(self.observation)
+            episode.actions.append(action)
+        observation, reward, terminated, truncated, info = self.env.step(env_action)
+        self.observation = np.array(observation, self._dtype)
+        episode.rewards.append(np.asarray(reward, float).item())
+        episode.log_densities.append(log_density)
+        episode.terminated = bool(terminated)
+        episode.cut_short = bool(truncated and not terminated)
+        if within and (terminated or truncated or episode.length == self._limit):
+            episode.success = _succeeded(self.env, episode, info)
+        return not (terminated or truncated) and len(episode.rewards) < self._limit + self._tail
+
+
+def fly(
+    settings: EnvSettings, spaces: Spaces, act: Act, seeds: Sequence[int], tail: int, at_once: int
+) -> Generator[None, None, list[Episode]]:
+    """One episode for each seed, up to `tail` steps past the time limit. Yields between steps."""
+    episodes: list[Episode] = []
+    flying: list[_Flight] = []
+    try:
+        while flying or len(episodes) < len(seeds):
+            if len(flying) < at_once and len(episodes) < len(seeds):
+                flying.append(_Flight(settings, spaces, seeds[len(episodes)], tail))
+                episodes.append(flying[-1].episode)
+            else:
+                observations = np.array([flight.observation for flight in flying])
+                require_finite("observation", observations)
+                actions, log_densities = act(observations)
+                moves = zip(actions, spaces.actions.to_env(actions), log_densities, strict=True)
+                for flight, move in zip(list(flying), moves, strict=True):
+                    if not flight.advance(*move):
+                        flying.remove(flight)
+                        flight.env.close()
+                        require_finite("reward", sum(flight.episode.rewards))
+            yield
+    finally:
+        for flight in flying:
+            flight.env.close()
+    return episodes
+
+
+def _lift_time_limit(env: Env) -> int:
+    """Take over from the TimeLimit wrappers, and return the limit that they would have set."""
+    limits = []
+    while isinstance(env, gym.Wrapper):
+        if isinstance(env, gym.wrappers.TimeLimit):
+            limits.append(env._max_episode_steps)
+            env._max_episode_steps = sys.maxsize
+        env = env.env
+    return min(limits, default=FALLBACK_LIMIT)
+
+
+def _succeeded(env: Env, episode: Episode, info: dict[str, Any]) -> bool | None:
+    lander = getattr(env.unwrapped, "lander", None)
+    if type(env.unwrapped).__name__ == "LunarLander" and lander is not None:
+        return episode.terminated and not lander.awake  # Box2D puts a body at rest to sleep
+    if "is_success" in info:
+        return bool(info["is_success"])
+    threshold = env.spec.reward_threshold if env.spec else None
+    return None if threshold is None else episode.total_reward >= threshold

@@ -1,0 +1,71 @@
+"""The evaluator: scores one snapshot at a time for return and Q-bias."""
+
+from collections.abc import Generator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from perilune_core.arrays import Array
+from perilune_core.policy import Critic, Policy
+from perilune_core.settings import RunSettings
+from perilune_core.spaces import Spaces
+from perilune_core.weights import Weights
+
+from . import q_bias
+from .episodes import fly
+
+Scores = dict[str, Any]
+
+
+def evaluation(
+    settings: RunSettings, spaces: Spaces, weights: Weights, seeds: Sequence[int]
+) -> Generator[None, None, Scores]:
+    policy, critic = Policy(weights), Critic(weights)
+    tail = q_bias.tail_steps(critic.gamma)
+    run = partial(fly, settings.env, spaces, seeds=seeds, at_once=2 * settings.workers.envs)
+
+    def best(observations: Array) -> tuple[Array, Array]:
+        return policy.best(observations), np.zeros(len(observations))
+
+    if critic.temperature:  # this Q values the stochastic policy, so it is judged on that
+        scored = yield from run(best, tail=0)
+        rng = np.random.default_rng(seeds[0])
+        judged = yield from run(partial(policy.sample, rng=rng), tail=tail)
+    else:
+        scored = judged = yield from run(best, tail=tail)
+    returns = np.array([episode.total_reward for episode in scored])
+    successes = [episode.success for episode in scored if episode.success is not None]
+    return {
+        "episodes": len(scored),
+        "return_mean": float(returns.mean()),
+        "return_std": float(returns.std()),
+        "success_rate": sum(successes) / len(scored) if successes else None,
+        **q_bias.measure(judged, critic),
+    }
+
+
+class Evaluator:
+    def __init__(self, settings: RunSettings, spaces: Spaces) -> None:
+        self._evaluate = partial(evaluation, settings, spaces)
+        self._work: Generator[None, None, Scores] | None = None
+        self._scores: Scores | None = None
+
+    def begin(self, weights: Weights, seeds: Sequence[int]) -> None:
+        self._work = self._evaluate(weights, seeds)
+
+    def step(self) -> bool:
+        if self._work is not None:
+            try:
+                next(self._work)
+            except StopIteration as done:
+                self._work, self._scores = None, done.value
+        return self._work is not None
+
+    def report(self) -> Scores | None:
+        scores, self._scores = self._scores, None
+        return scores
+
+    def close(self) -> None:
+        if self._work is not None:
+            self._work.close()

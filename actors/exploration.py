@@ -1,0 +1,87 @@
+"""How a worker strays from its policy. Actions are in the network's units."""
+
+from typing import Protocol
+
+import numpy as np
+
+from perilune_core.arrays import Array
+from perilune_core.policy import Policy
+from perilune_core.settings import ExplorationSettings
+
+# The pull towards zero per step, as in Lillicrap et al. 2016.
+ORNSTEIN_UHLENBECK_THETA = 0.15
+
+
+class Exploration(Protocol):
+    def act(self, policy: Policy, observations: Array, scales: Array, starts: Array) -> Array:
+        """Act in the first few environments. `starts` marks those that begin an episode."""
+
+
+class Gaussian:
+    def __init__(self, envs: int, rng: np.random.Generator) -> None:
+        self._rng = rng
+
+    def act(self, policy: Policy, observations: Array, scales: Array, starts: Array) -> Array:
+        best = policy.best(observations)
+        return _clipped(best + scales[:, None] * self._rng.standard_normal(best.shape))
+
+
+class OrnsteinUhlenbeck:
+    def __init__(self, envs: int, rng: np.random.Generator) -> None:
+        self._envs, self._rng = envs, rng
+        self._noise: Array | None = None
+
+    def act(self, policy: Policy, observations: Array, scales: Array, starts: Array) -> Array:
+        best = policy.best(observations)
+        if self._noise is None:
+            self._noise = np.zeros((self._envs, best.shape[1]))
+        noise = self._noise[: len(best)]
+        noise[starts] = 0
+        noise *= 1 - ORNSTEIN_UHLENBECK_THETA
+        noise += scales[:, None] * self._rng.standard_normal(best.shape)
+        return _clipped(best + noise)
+
+
+class EpsilonGreedy:
+    def __init__(self, envs: int, rng: np.random.Generator) -> None:
+        self._rng = rng
+
+    def act(self, policy: Policy, observations: Array, scales: Array, starts: Array) -> Array:
+        random = policy.actions.random(self._rng, len(scales))
+        return np.where(self._rng.random(len(scales)) < scales, random, policy.best(observations))
+
+
+class Sampling:
+    def __init__(self, envs: int, rng: np.random.Generator) -> None:
+        self._rng = rng
+
+    def act(self, policy: Policy, observations: Array, scales: Array, starts: Array) -> Array:
+        return policy.sample(observations, self._rng)[0]
+
+
+def make_exploration(kind: str, envs: int, rng: np.random.Generator) -> Exploration:
+    kinds: dict[str, type[Gaussian | OrnsteinUhlenbeck | EpsilonGreedy | Sampling]] = {
+        "gaussian": Gaussian,
+        "ornstein-uhlenbeck": OrnsteinUhlenbeck,
+        "epsilon-greedy": EpsilonGreedy,
+        "policy": Sampling,
+    }
+    return kinds[kind](envs, rng)
+
+
+def ladder(settings: ExplorationSettings, worker: int, workers: int, envs: int) -> Array:
+    """One worker's noise scales: every `workers`-th rung of a geometric ladder (Ape-X)."""
+    if settings.ladder_to is None:
+        return np.full(envs, settings.scale)
+    return np.geomspace(settings.scale, settings.ladder_to, workers * envs)[worker::workers]
+
+
+def decayed(settings: ExplorationSettings, scales: Array, env_steps: int) -> Array:
+    if settings.decay_from is None:
+        return scales
+    left = max(0.0, 1 - env_steps / settings.decay_steps)
+    return scales + left * (settings.decay_from - scales)
+
+
+def _clipped(actions: Array) -> Array:
+    return np.minimum(np.maximum(actions, -1), 1).astype(np.float32)

@@ -1,0 +1,96 @@
+"""The worker: get credit, collect that many steps, send the rows, and again."""
+
+import math
+import time
+
+from perilune_core import seeds
+from perilune_core.reports import WorkerReport
+from perilune_core.settings import RunSettings
+from perilune_core.spaces import Spaces
+from replay_server import wire
+from replay_server.client import InProcess, Writer, connect
+from replay_server.limiter import updates_per_block
+from replay_server.rpc import Endpoint, Unavailable
+
+from .collectors import Collector, TransitionCollector
+
+MAX_CHUNK_STEPS = 2048
+# A slow environment asks for less credit, so that many workers can hold some at once.
+CHUNK_SECONDS = 0.25
+
+
+def chunk_steps(settings: RunSettings, spaces: Spaces) -> int:
+    """As many steps as pay for one block of updates."""
+    ratio, block = (
+        settings.replay.updates_per_step,
+        updates_per_block(settings.replay.max_policy_lag),
+    )
+    steps = math.ceil(block / ratio) if ratio else MAX_CHUNK_STEPS
+    return min(steps, MAX_CHUNK_STEPS, wire.rows_per_call(spaces.transition_schema()))
+
+
+class Worker:
+    """`life` tells this process from every other that the run has had, and seeds it."""
+
+    def __init__(
+        self,
+        settings: RunSettings,
+        spaces: Spaces,
+        server: Endpoint | InProcess,
+        name: str,
+        index: int,
+        life: tuple[int, int],
+    ) -> None:
+        rng = seeds.generator(settings.seed, seeds.Stream.WORKER, index, *life)
+        self._collector: Collector = TransitionCollector(settings, spaces, index, rng)
+        self._connection = connect(server)
+        self._writer = Writer(self._connection, name)
+        self._envs, self._largest = settings.workers.envs, chunk_steps(settings, spaces)
+        self._paced = not isinstance(server, InProcess)  # a local run must not depend on the clock
+        self._wanted = min(self._envs, self._largest) if self._paced else self._largest
+        self._credit = self._taken = self._episodes_reported = 0
+        self._granted_at = self._waited = 0.0
+
+    def step(self) -> bool:
+        if not self._credit:
+            return self._exchange()
+        steps = self._collector.advance(self._credit)
+        self._credit -= steps
+        self._taken += steps
+        return True
+
+    def report(self) -> WorkerReport:
+        report = WorkerReport(self._collector.episodes - self._episodes_reported, self._waited)
+        self._episodes_reported, self._waited = self._collector.episodes, 0.0
+        return report
+
+    def close(self) -> None:
+        """Send every step taken so far, as shorter windows where need be."""
+        try:
+            if self._writer.has_unsent:
+                self._writer.send(0)
+            self._writer.stage(self._collector.take(final=True), self._taken)
+            self._writer.send(0)
+        finally:
+            self._collector.close()
+            self._connection.close()
+
+    def _exchange(self) -> bool:
+        if self._taken:
+            if self._paced:
+                pace = self._taken / (time.perf_counter() - self._granted_at)
+                rounds = max(1, int(pace * CHUNK_SECONDS / self._envs))
+                self._wanted = min(rounds * self._envs, self._largest)
+            self._writer.stage(self._collector.take(final=False), self._taken)
+            self._taken = 0
+        began = time.perf_counter()
+        try:
+            self._credit, weights, env_steps = self._writer.send(self._wanted)
+        except Unavailable:
+            return False
+        finally:
+            self._granted_at = time.perf_counter()
+            self._waited += self._granted_at - began
+        if self._credit:
+            self._collector.prepare(weights, env_steps)
+        return self._credit > 0 or self._paced

@@ -1,0 +1,1 @@
+"""The learner: its loop, the engine that runs updates, and the update rules."""

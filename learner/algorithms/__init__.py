@@ -1,0 +1,1 @@
+"""Update rules, each written once as plain tensor maths."""

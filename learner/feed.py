@@ -1,0 +1,107 @@
+"""The learner's supply line: weights out, batches in, made ready while the last ones are used."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
+
+from perilune_core import seeds
+from perilune_core.arrays import Array, Arrays, under, within
+from perilune_core.normalizer import Normalizer, normalize
+from perilune_core.settings import RunSettings
+from perilune_core.spaces import Spaces
+from perilune_core.weights import Weights
+from replay_server import wire
+from replay_server.client import Reader
+from replay_server.limiter import updates_per_block
+from replay_server.stubs import replay_pb2 as pb
+
+from .engine.engine import Engine
+
+# The normaliser learns from this many batches of a block; more would add little.
+_NORMALIZER_BATCHES = 4
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """How raw rows become an algorithm's inputs. `reward` is 0 until it has been chosen."""
+
+    observation: Normalizer
+    reward: float
+
+    def state(self) -> Arrays:
+        return under("observation", vars(self.observation)) | {"reward": np.array(self.reward)}
+
+    @classmethod
+    def restore(cls, state: Arrays) -> "Scaling":
+        return cls(Normalizer(**within("observation", state)), float(state["reward"]))
+
+
+@dataclass(frozen=True)
+class Block:
+    """The batches of one Sample call, and where the run stands once they are applied."""
+
+    batches: Tensor
+    ids: Array | None
+    scaling: Scaling
+    updates: int
+    env_steps: int
+
+
+class Feed:
+    def __init__(
+        self, settings: RunSettings, spaces: Spaces, engine: Engine, reader: Reader
+    ) -> None:
+        self._settings, self._spaces, self._engine, self._reader = settings, spaces, engine, reader
+        fitting = wire.rows_per_call(spaces.transition_schema()) // settings.algorithm.batch_size
+        self._batches = max(1, min(updates_per_block(settings.replay.max_policy_lag), fitting))
+
+    def exchange(
+        self, weights: Weights, applied: int, priorities: tuple[Array, Array] | None, last: Block
+    ) -> Block:
+        """Publish the weights of update `applied`, and fetch the block that follows `last`."""
+        settings, every = self._settings, self._settings.evaluation.every_steps
+        self._reader.publish(weights, applied)
+        start, progress = settings.replay.importance_exponent, last.env_steps / settings.steps
+        request = pb.SampleRequest(
+            batches=self._batches,
+            batch_size=settings.algorithm.batch_size,
+            first_update=last.updates,
+            until_steps=min(settings.steps, (last.env_steps // every + 1) * every),
+            importance_exponent=min(1.0, start + (1 - start) * progress),
+        )
+        count, rows, env_steps = self._reader.sample(request, priorities)
+        env_steps = max(env_steps, last.env_steps)
+        if not count:
+            return Block(last.batches[:0], None, last.scaling, last.updates, env_steps)
+        scaling = self._rescaled(last.scaling, rows)
+        packed = self._engine.pack(self._inputs(rows, count, scaling, last.updates))
+        return Block(packed, rows.get("id"), scaling, last.updates + count, env_steps)
+
+    def _rescaled(self, scaling: Scaling, rows: Arrays) -> Scaling:
+        algorithm, normalizer = self._settings.algorithm, scaling.observation
+        if algorithm.normalize_observations:
+            seen = rows["observation"][: _NORMALIZER_BATCHES * algorithm.batch_size]
+            normalizer = normalizer.including(seen)
+        # "auto" is fixed by the first rewards that are not all zero: Q cannot follow a moving unit.
+        size = 0.0 if scaling.reward else math.sqrt(np.square(rows["reward"], dtype=float).mean())
+        return Scaling(normalizer, 1 / size if size else scaling.reward)
+
+    def _inputs(self, rows: Arrays, count: int, scaling: Scaling, first_update: int) -> Arrays:
+        size, normalizer = self._settings.algorithm.batch_size, scaling.observation.arrays()
+        fields = {
+            "observation": normalize(rows["observation"], **normalizer),
+            "action": rows["action"],
+            "reward": rows["reward"] * scaling.reward,
+            "discount": rows["discount"],
+            "next_observation": normalize(rows["next_observation"], **normalizer),
+            "weight": rows.get("weight", np.ones(count * size, np.float32)),
+        }
+        # Seeded by the update count, so there is no random state to save or to lose.
+        rng = seeds.generator(self._settings.seed, seeds.Stream.UPDATE_NOISE, first_update)
+        shape = (count, self._engine.algorithm.noise_draws, size, self._spaces.actions.size)
+        return {
+            **{name: rows.reshape(count, size, *rows.shape[1:]) for name, rows in fields.items()},
+            "noise": rng.standard_normal(shape, np.float32),
+        }

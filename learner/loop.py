@@ -1,0 +1,173 @@
+"""The learner: apply each block of batches while the next one is on its way."""
+
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any
+
+import numpy as np
+import torch
+
+from perilune_core import seeds
+from perilune_core.arrays import Array, Arrays, under, within
+from perilune_core.background import background
+from perilune_core.errors import RunFailed
+from perilune_core.normalizer import Normalizer
+from perilune_core.reports import LearnerReport, LearnerState
+from perilune_core.settings import RunSettings
+from perilune_core.spaces import Spaces
+from perilune_core.weights import Snapshot, Weights
+from replay_server.client import WAIT_SECONDS, InProcess, Reader, connect
+from replay_server.rpc import Endpoint, Unavailable
+
+from .algorithms.algorithm import Algorithm
+from .engine.engine import Engine
+from .feed import Block, Feed, Scaling
+
+_UPDATES_PER_STEP = 16
+
+
+class Learner:
+    """`start` says where to carry on from; its arrays are empty for new networks."""
+
+    def __init__(
+        self,
+        make_algorithm: Callable[[Any, Spaces], Algorithm],
+        settings: RunSettings,
+        spaces: Spaces,
+        server: Endpoint | InProcess,
+        incarnation: int,
+        start: LearnerState,
+    ) -> None:
+        self._settings, self._spaces = settings, spaces
+        with torch.random.fork_rng(devices=[]):
+            seed = seeds.generator(settings.seed, seeds.Stream.NETWORKS).integers(2**63)
+            torch.default_generator.manual_seed(int(seed))
+            algorithm = make_algorithm(settings.algorithm, spaces)
+        self._engine = Engine(algorithm, settings.learner, settings.algorithm.batch_size)
+        scale = settings.algorithm.reward_scale
+        scaling = Scaling(Normalizer.fixed(spaces.observation), 0.0 if scale == "auto" else scale)
+        if start.arrays:
+            self._engine.restore(within("algorithm", start.arrays))
+            scaling = Scaling.restore(within("scaling", start.arrays))
+
+        self._connection = connect(server)
+        self._feed = Feed(settings, spaces, self._engine, Reader(self._connection, incarnation))
+        self._prefetcher = background(inline=isinstance(server, InProcess))
+        self._block = Block(torch.empty(0), None, scaling, start.updates, start.env_steps)
+        self._next: Future[Block] | None = None
+        self._left = self._block.batches
+        self._errors: list[torch.Tensor] = []
+        self._env_steps = start.env_steps
+        self._snapshots: list[Snapshot] = []
+        self._waited = 0.0
+        self._timed_from: float | None = None
+
+    @property
+    def _updates(self) -> int:
+        return self._block.updates - len(self._left)
+
+    @property
+    def _finished(self) -> bool:
+        return self._env_steps >= self._settings.steps
+
+    def step(self) -> bool:
+        if self._finished:
+            return False
+        if not len(self._left) and not self._take_block():
+            return False
+        self._learn(_UPDATES_PER_STEP)
+        return not self._snapshots
+
+    def report(self) -> LearnerReport:
+        engine, now, since = self._engine, time.perf_counter(), self._timed_from
+        if since is not None:
+            self._timed_from = None if self._finished else now
+        report = LearnerReport(
+            updates=self._updates,
+            env_steps=self._env_steps,
+            snapshots=self._snapshots,
+            losses={name: float(loss) for name, loss in engine.losses.items()},
+            seconds=0.0 if since is None else now - since,
+            waited_seconds=self._waited,
+            hardware=engine.describe(),
+        )
+        self._snapshots, self._waited = [], 0.0
+        return report
+
+    def save(self) -> tuple[LearnerReport, LearnerState, Snapshot]:
+        """Finish the block in hand, so that the update count and the steps agree."""
+        self._learn(len(self._left))
+        arrays = under("algorithm", self._engine.state())
+        arrays |= under("scaling", self._block.scaling.state())
+        state = LearnerState(self._updates, self._env_steps, arrays)
+        return self.report(), state, self._snapshot()
+
+    def close(self) -> None:
+        self._prefetcher.shutdown()
+        self._connection.close()
+
+    def _take_block(self) -> bool:
+        """False if there is nothing to do yet."""
+        if self._next is None:
+            self._prefetch(self._block)
+        assert self._next is not None
+        began = time.perf_counter()
+        try:
+            block = self._next.result(timeout=2 * WAIT_SECONDS)
+        except TimeoutError:
+            return False
+        except Unavailable:
+            self._next = None
+            return False
+        finally:
+            self._waited += time.perf_counter() - began
+        idle = not len(block.batches) and block.env_steps == self._block.env_steps
+        self._prefetch(block)
+        self._block, self._left = block, block.batches
+
+        algorithm, progress = self._settings.algorithm, self._env_steps / self._settings.steps
+        first, final = algorithm.learning_rate, algorithm.final_learning_rate
+        self._engine.set_learning_rate(
+            first if final is None else first + (final - first) * progress
+        )
+        return not idle
+
+    def _prefetch(self, last: Block) -> None:
+        priorities: tuple[Array, Array] | None = None
+        if self._block.ids is not None and self._errors:
+            priorities = (self._block.ids, torch.cat(self._errors).cpu().numpy().ravel())
+        self._errors = []
+        self._next = self._prefetcher.submit(
+            self._feed.exchange, self._weights({}), self._updates, priorities, last
+        )
+
+    def _learn(self, count: int) -> None:
+        if len(self._left):
+            self._timed_from = self._timed_from or time.perf_counter()
+            self._errors.append(self._engine.run(self._left[:count]))
+            self._left = self._left[count:]
+            if len(self._left):
+                return
+            if not self._engine.is_finite():
+                raise RunFailed(
+                    f"the loss or the weights became NaN or infinite by update {self._updates:,}. "
+                    "Lower algorithm.learning_rate or algorithm.reward_scale."
+                )
+        every, before = self._settings.evaluation.every_steps, self._env_steps
+        self._env_steps = self._block.env_steps
+        if self._env_steps // every > before // every:
+            self._snapshots.append(self._snapshot())
+
+    def _snapshot(self) -> Snapshot:
+        critic = self._engine.algorithm.critic_arrays() | {
+            "gamma": np.array(self._settings.algorithm.gamma),
+            "reward_scale": np.array(self._block.scaling.reward or 1.0),
+        }
+        return Snapshot(self._weights(critic), self._env_steps, self._updates)
+
+    def _weights(self, extra: Arrays) -> Weights:
+        algorithm = self._engine.algorithm
+        arrays = algorithm.actor_arrays() | under("action", self._spaces.actions.arrays())
+        arrays |= under("observation", self._block.scaling.observation.arrays())
+        return Weights(algorithm.head, arrays | extra)

@@ -1,0 +1,96 @@
+"""How `status` and `stop` reach a live run, and what they say of one that is not."""
+
+import contextlib
+import json
+import time
+from collections.abc import Callable, Iterator
+
+from perilune.run_folder import Record, RunFolder, read_json
+from perilune_core.errors import BadInput, RunFailed
+from replay_server.rpc import Channel, Endpoint, Refused, Server, Unavailable
+from replay_server.stubs import control_pb2 as pb
+from replay_server.tokens import Tokens
+
+SERVICE = pb.DESCRIPTOR.services_by_name["Control"]
+HOST = "127.0.0.1"
+ANSWER_SECONDS = 10.0
+
+
+@contextlib.contextmanager
+def serve_control(
+    tokens: Tokens, status: Callable[[], Record], stop: Callable[[], None]
+) -> Iterator[int]:
+    """Gives the port."""
+
+    async def get_status(request: pb.ControlRequest) -> pb.StatusReply:
+        return pb.StatusReply(json=json.dumps(status()))
+
+    async def on_stop(request: pb.ControlRequest) -> pb.StatusReply:
+        stop()
+        return await get_status(request)
+
+    methods = {"GetStatus": (get_status, [tokens.run]), "Stop": (on_stop, [tokens.run])}
+    with contextlib.closing(Server(SERVICE, methods, HOST, 0)) as server:
+        yield server.port
+
+
+def status(folder: RunFolder) -> Record:
+    if live := _ask(folder, "GetStatus"):
+        return live
+    summary = read_json(folder.summary)
+    if summary.get("status", "running") == "running":
+        summary["status"] = "dead"
+    nothing_yet = {"env_steps": 0, "updates": 0, "replay_rows": 0}
+    return nothing_yet | summary | {"workers": 0, "bottleneck": None, "processes": []}
+
+
+def stop(folder: RunFolder) -> bool:
+    """Returns once the run has saved and ended. False if it was not running."""
+    if not _ask(folder, "Stop"):
+        return False
+    while folder.is_live():
+        time.sleep(0.1)
+    return True
+
+
+def _ask(folder: RunFolder, method: str) -> Record | None:
+    """None if no supervisor holds the folder. One that is starting or ending is waited for."""
+    deadline = time.monotonic() + ANSWER_SECONDS
+    while folder.is_live():
+        if time.monotonic() > deadline:
+            raise RunFailed(f"the supervisor of {folder.path} does not answer")
+        if port := read_json(folder.addresses).get("control_port"):
+            endpoint = Endpoint(f"{HOST}:{int(port)}", Tokens.read(folder.tokens).run)
+            with contextlib.closing(Channel(SERVICE, endpoint)) as call:
+                try:
+                    answer: Record = json.loads(call(method, pb.ControlRequest(), 5).json)
+                    return answer
+                except Refused as refusal:
+                    raise BadInput(f"{folder.path} refused the call: {refusal}") from refusal
+                except Unavailable:
+                    pass
+        time.sleep(0.1)
+    return None
+
+
+def describe(state: Record, run: str) -> str:
+    total = f" of {state['total_steps']:,}" if "total_steps" in state else ""
+    evaluation = state.get("evaluation", {})
+    rows = [
+        ("status", state["status"], "{}"),
+        ("steps", state["env_steps"], "{:,}" + total),
+        ("updates", state["updates"], "{:,}"),
+        ("steps/s", state.get("env_steps_per_second"), "{:,.0f}"),
+        ("updates/s", state.get("updates_per_second"), "{:,.0f}"),
+        ("replay rows", state["replay_rows"], "{:,}"),
+        ("policy lag", state.get("policy_lag"), "{:,} updates"),
+        ("limited by", state["bottleneck"], "{}"),
+        ("return", evaluation.get("return_mean"), "{:.1f}"),
+        ("best return", state.get("best_return"), "{:.1f}"),
+        ("Q-bias", evaluation.get("q_bias_mean"), "{:+.1f}"),
+        *((p["role"], p, "pid {0[pid]} on {0[node]}") for p in state["processes"]),
+        ("error", state.get("error"), "{}"),
+    ]
+    if state["status"] in ("dead", "stopped", "failed"):
+        rows.append(("next", run, "perilune resume {}"))
+    return "\n".join(f"{name:13}{form.format(v)}" for name, v, form in rows if v is not None)

@@ -1,0 +1,161 @@
+"""Keeps the roles running: hands out slices, and replaces a process that dies, hangs or leaks."""
+
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from perilune.runtime import SLICE_SECONDS, Failure, Process, Runtime, Slice
+from perilune_core.errors import RunFailed
+from perilune_core.reports import Role
+
+# Starting Python takes long when dozens of processes do it at once.
+SPAWN_SECONDS = 300.0
+IDLE_PING_SECONDS = 1.0
+# A role is given up after this many strikes with no progress between them. A death may be
+# nobody's fault, so it counts for less than an exception or a hang.
+MAX_STRIKES = 6
+_STRIKES = {"died": 1, "raised": 2, "hung": 2, "leaked": 0}
+
+
+class Fault(NamedTuple):
+    cause: str
+    summary: str
+    traceback: str = ""
+
+
+@dataclass(eq=False)
+class Member:
+    """One place in the crew, which one process after another may fill."""
+
+    role: str
+    name: str
+    make: Callable[[], Callable[[], Role]]  # called for each new process
+    hang_seconds: float
+    on_report: Callable[[Any], bool] = lambda _: True  # says whether the report shows progress
+    on_lost: Callable[[], None] = lambda: None
+    max_growth_bytes: float | None = None
+    busy: bool = True  # whether it wants slices
+    replaceable: bool = True
+
+    process: Process | None = None
+    pid: int | None = None
+    started: bool = False
+    strikes: int = 0
+    heard: float = 0.0
+    first_memory: int | None = None
+    pending: deque[tuple[Future[Any], Callable[[Any], Fault | None]]] = field(default_factory=deque)
+
+    def call(
+        self, method: str, *arguments: Any, then: Callable[[Any], Any] = lambda _: None
+    ) -> None:
+        """`then` gets the result in `Crew.tend`, unless the process is lost first."""
+        assert self.process is not None
+        if not self.pending:
+            self.heard = time.monotonic()
+        self.pending.append((self.process.call(method, *arguments), then))
+
+
+class Crew:
+    def __init__(self, runtime: Runtime, on_fault: Callable[[Member, Fault], None]) -> None:
+        self._runtime, self._on_fault = runtime, on_fault
+        self.members: list[Member] = []
+
+    def add(self, member: Member) -> Member:
+        self.members.append(member)
+        self._launch(member)
+        return member
+
+    def tend(self, seconds: float) -> None:
+        """Take in what has come back, waiting this long at most for the first of it."""
+        for member in self.members:
+            self._occupy(member)
+        heads = [member.pending[0][0] for member in self.members if member.pending]
+        if heads:
+            wait(heads, seconds, FIRST_COMPLETED)
+        else:
+            time.sleep(seconds)
+        for member in self.members:
+            if fault := self._hear(member):
+                self._replace(member, fault)
+
+    def retire(self, member: Member) -> None:
+        """Close its role. It has gone once its `process` is None."""
+        member.busy = member.replaceable = False
+        if member.started:
+            member.call("close", then=lambda _: self._forget(member))
+        else:
+            self._kill(member)
+
+    def _launch(self, member: Member) -> None:
+        def identified(pid: int) -> None:
+            member.pid = pid
+
+        def started(_: None) -> None:
+            member.started = True
+
+        member.process = self._runtime.spawn()
+        member.call("identify", then=identified)
+        member.call("start", member.make(), then=started)
+
+    def _occupy(self, member: Member) -> None:
+        if member.process is None or not member.replaceable:
+            return
+
+        def ran(result: Slice) -> Fault | None:
+            if member.on_report(result.report):
+                member.strikes = 0
+            member.first_memory = member.first_memory or result.memory_bytes
+            growth = result.memory_bytes - member.first_memory
+            if member.max_growth_bytes and growth > member.max_growth_bytes:
+                return Fault("leaked", f"grew by {growth / 1e6:,.0f} MB (workers.max_growth_mb)")
+            return None
+
+        # One slice runs while the next waits, so that no role ever waits for the supervisor.
+        depth = 1 if self._runtime.local else 2
+        while member.busy and len(member.pending) < depth:
+            member.call("run", *self._runtime.slice, then=ran)
+        if not member.pending and time.monotonic() - member.heard > IDLE_PING_SECONDS:
+            member.call("identify")
+
+    def _hear(self, member: Member) -> Fault | None:
+        while member.pending and member.pending[0][0].done():
+            future, then = member.pending.popleft()
+            member.heard = time.monotonic()
+            if future.exception():
+                return Fault("died", "died: it was killed, or it crashed in native code")
+            result = future.result()
+            if isinstance(result, Failure):
+                cause = "final" if result.final else "raised"
+                return Fault(cause, result.summary, result.traceback)
+            if fault := then(result):
+                return fault
+        allowed = member.hang_seconds + SLICE_SECONDS if member.pid else SPAWN_SECONDS
+        if member.pending and time.monotonic() - member.heard > allowed:
+            return Fault("hung", f"did not answer for {allowed:.0f} s (workers.hang_seconds)")
+        return None
+
+    def _replace(self, member: Member, fault: Fault) -> None:
+        self._kill(member)
+        member.on_lost()
+        if fault.cause == "final":
+            raise RunFailed(fault.summary)
+        if not member.replaceable:
+            return
+        member.strikes += _STRIKES[fault.cause]
+        if member.strikes >= MAX_STRIKES:
+            detail = f"\n{fault.traceback.rstrip()}" if fault.traceback else f" It {fault.summary}."
+            raise RunFailed(f"{member.name} fails each time that it is started.{detail}")
+        self._on_fault(member, fault)
+        self._launch(member)
+
+    def _kill(self, member: Member) -> None:
+        if member.process is not None:
+            member.process.kill(member.pid)
+        self._forget(member)
+
+    def _forget(self, member: Member) -> None:
+        member.process, member.pid, member.started, member.first_memory = None, None, False, None
+        member.pending.clear()

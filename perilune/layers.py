@@ -1,0 +1,115 @@
+"""Layers of settings as plain dictionaries: presets, files and KEY=VALUE overrides."""
+
+import difflib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML, YAMLError
+
+from perilune_core.errors import BadInput
+
+Layer = dict[str, Any]
+
+PRESETS = Path(__file__).parent / "presets"
+MAX_FILE_BYTES = 1_000_000
+MAX_VALUES = 100_000
+# `env: X` is short for `env: {id: X}`, and so on.
+_SHORTHANDS = {"env": "id", "algorithm": "name", "workers": "count"}
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    choices = sorted(known)
+    nearest = difflib.get_close_matches(word, choices, n=1)
+    return f"Did you mean {nearest[0]}?" if nearest else f"Choose from: {', '.join(choices)}."
+
+
+def preset_descriptions() -> dict[str, str]:
+    """A preset's first line is a comment that says what it is for."""
+    return {
+        path.stem: path.read_text(encoding="utf-8").partition("\n")[0].removeprefix("# ")
+        for path in sorted(PRESETS.glob("*.yaml"))
+    }
+
+
+def from_preset(name: str) -> Layer:
+    if name not in preset_descriptions():
+        raise BadInput(f"there is no preset {name!r}. {did_you_mean(name, preset_descriptions())}")
+    layer = from_file(PRESETS / f"{name}.yaml")
+    return merge(from_preset(layer.pop("extends")), layer) if "extends" in layer else layer
+
+
+def from_file(path: Path) -> Layer:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise BadInput(f"cannot read {path}: {error.strerror}") from error
+    if len(data) > MAX_FILE_BYTES:
+        raise BadInput(f"{path} is over 1 MB, so it is not a settings file")
+    layer = _parse(data, str(path))
+    if not isinstance(layer, dict | None):
+        raise BadInput(f"{path} must hold `key: value` lines, as `perilune presets fast` prints")
+    return _expanded(layer or {})
+
+
+def from_overrides(overrides: Iterable[str]) -> Layer:
+    layers = []
+    for override in overrides:
+        key, equals, text = override.partition("=")
+        if not equals:
+            raise BadInput(f"--set {override}: write KEY=VALUE, as in algorithm.gamma=0.98")
+        layers.append(from_keys({key.strip(): _parse(text, f"--set {key}")}))
+    return merge(*layers)
+
+
+def from_keys(values: dict[str, Any]) -> Layer:
+    """A layer from dotted keys."""
+    layers = []
+    for key, value in values.items():
+        for part in reversed(key.split(".")):
+            value = {part: value}
+        layers.append(_expanded(value))
+    return merge(*layers)
+
+
+def merge(*layers: Layer) -> Layer:
+    """Later layers win, key by key."""
+    merged: Layer = {}
+    for layer in layers:
+        for key, value in layer.items():
+            both = isinstance(value, dict) and isinstance(merged.get(key), dict)
+            merged[key] = merge(merged[key], value) if both else value
+    return merged
+
+
+def flatten(layer: Layer, prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for key, value in layer.items():
+        name = f"{prefix}{key}"
+        flat |= flatten(value, f"{name}.") if isinstance(value, dict) else {name: value}
+    return flat
+
+
+def _expanded(layer: Layer) -> Layer:
+    for section, key in _SHORTHANDS.items():
+        if not isinstance(layer.get(section), dict | None):
+            layer[section] = {key: layer[section]}
+    return layer
+
+
+def _parse(text: bytes | str, source: str) -> Any:
+    try:
+        parsed = YAML(typ="safe", pure=True).load(text)
+    except (YAMLError, RecursionError, ValueError, TypeError) as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f"{source}, line {mark.line + 1}" if mark else source
+        problem = getattr(error, "problem", None) or str(error).partition("\n")[0]
+        raise BadInput(f"{where}: not valid YAML: {problem}") from error
+    values = [parsed]
+    for value in values:  # aliases let a short file stand for a huge or endless one
+        if isinstance(value, dict | list):
+            values.extend(value.values() if isinstance(value, dict) else value)
+        if len(values) > MAX_VALUES:
+            raise BadInput(f"{source} expands to over {MAX_VALUES:,} values: remove its aliases")
+    return parsed

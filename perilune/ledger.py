@@ -1,0 +1,130 @@
+"""What is known of a run right now. `status`, the metrics and the progress bar all read this."""
+
+import time
+from collections import deque
+from typing import Any
+
+from pydantic import BaseModel
+
+from perilune_core.reports import LearnerReport, WorkerReport
+from perilune_core.settings import RunSettings
+from replay_server.stubs import replay_pb2 as pb
+
+RATE_WINDOW_SECONDS = 8.0
+# A side that waits for more than this share of its time is not what limits the run.
+_WAITING = 0.25
+
+
+class Totals(BaseModel):
+    """Counters that never fall while a run lives, and that a checkpoint carries over."""
+
+    env_steps: int = 0
+    updates: int = 0
+    episodes: int = 0
+    seconds: float = 0.0
+    learning_seconds: float = 0.0
+    learner_waited_seconds: float = 0.0
+    workers_waited_seconds: float = 0.0
+    evaluations_skipped: int = 0
+    rows_lost: int = 0
+    updates_lost: int = 0
+    restarts: dict[str, int] = {"worker": 0, "learner": 0, "replay": 0, "evaluator": 0}
+
+
+class Ledger:
+    """The supervisor's thread writes it; others only read."""
+
+    def __init__(self, settings: RunSettings, totals: Totals, began: float) -> None:
+        self.settings, self.totals = settings, totals
+        self._origin = began - totals.seconds
+        self.status = "running"
+        self.table: pb.Stats | None = None
+        self.losses: dict[str, float] = {}
+        self.hardware: dict[str, str | int] = {}
+        self.evaluation: dict[str, Any] = {}
+        self.best_return: float | None = None
+        self.processes: list[dict[str, Any]] = []
+        self.checkpointed_at: float | None = None
+        self.rates: dict[str, float] = {}
+        self._history: deque[tuple[float, dict[str, float]]] = deque()
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._origin
+
+    def note_worker(self, report: WorkerReport) -> None:
+        self.totals.episodes += report.episodes
+        self.totals.workers_waited_seconds += report.waited_seconds
+
+    def note_learner(self, report: LearnerReport) -> None:
+        self.totals.updates = max(self.totals.updates, report.updates)
+        self.totals.learning_seconds += report.seconds
+        self.totals.learner_waited_seconds += report.waited_seconds
+        self.losses, self.hardware = report.losses, report.hardware
+
+    def note_table(self, stats: pb.Stats) -> None:
+        totals, now = self.totals, time.monotonic()
+        self.table = stats
+        totals.env_steps = max(totals.env_steps, stats.env_steps)
+        totals.updates = max(totals.updates, stats.updates)
+        counters = {
+            "env_steps": totals.env_steps,
+            "updates": totals.updates,
+            "learner_waiting": totals.learner_waited_seconds,
+            "workers_waiting": totals.workers_waited_seconds / self.settings.workers.count,
+        }
+        self._history.append((now, counters))
+        while now - self._history[0][0] > RATE_WINDOW_SECONDS:
+            self._history.popleft()
+        then, earlier = self._history[0]
+        if now - then > 1:
+            self.rates = {name: (counters[name] - earlier[name]) / (now - then) for name in earlier}
+
+    @property
+    def workers(self) -> int:
+        return sum(process["role"] == "worker" for process in self.processes)
+
+    @property
+    def replay_ratio(self) -> float | None:
+        steps = self.totals.env_steps - self.settings.replay.warmup_steps
+        return self.totals.updates / steps if steps > 0 else None
+
+    @property
+    def policy_lag(self) -> int | None:
+        return self.table.policy_lag if self.table and self.table.HasField("policy_lag") else None
+
+    @property
+    def bottleneck(self) -> str:
+        if not self.rates or not self.losses:
+            return "warm-up"
+        if not self.settings.replay.updates_per_step:
+            return "environments"
+        if self.rates["learner_waiting"] < _WAITING:
+            return "learner"
+        return "environments" if self.rates["workers_waiting"] < 1 - _WAITING else "replay"
+
+    def summary(self) -> dict[str, Any]:
+        """The part of the status that still holds once the run has ended."""
+        totals = self.totals.model_copy(update={"seconds": round(self.seconds, 2)})
+        speed = totals.updates / totals.learning_seconds if totals.learning_seconds else None
+        return {
+            "status": self.status,
+            **totals.model_dump(),
+            "total_steps": self.settings.steps,
+            "updates_per_second": speed,
+            "replay_rows": self.table.rows if self.table else 0,
+            "replay_ratio": self.replay_ratio,
+            "max_policy_lag": self.table.max_policy_lag if self.table else None,
+            "best_return": self.best_return,
+            "evaluation": self.evaluation,
+        }
+
+    def live_status(self) -> dict[str, Any]:
+        return self.summary() | {
+            "workers": self.workers,
+            "bottleneck": self.bottleneck,
+            "policy_lag": self.policy_lag,
+            "env_steps_per_second": self.rates.get("env_steps"),
+            "updates_per_second": self.rates.get("updates"),
+            "processes": self.processes,
+        }

@@ -1,0 +1,26 @@
+"""The algorithms. A new one is a settings class, a file in learner/algorithms, and a line here."""
+
+from typing import NamedTuple
+
+from perilune_core.algorithm_settings import DdpgSettings, DqnSettings, SacSettings, Td3Settings
+from perilune_core.settings import AlgorithmSettings
+
+
+class Entry(NamedTuple):
+    settings: type[AlgorithmSettings]
+    update: str  # module:class in learner/algorithms
+    actions: str
+    preset: str  # its good defaults
+
+
+# The first entry that fits an environment's actions is the default for it.
+ALGORITHMS = {
+    "td3": Entry(Td3Settings, "td3:Td3", "continuous", "fast"),
+    "ddpg": Entry(DdpgSettings, "td3:Td3", "continuous", "ddpg"),
+    "sac": Entry(SacSettings, "sac:Sac", "continuous", "sac"),
+    "dqn": Entry(DqnSettings, "dqn:Dqn", "discrete", "dqn"),
+}
+
+
+def fitting(actions: str) -> list[str]:
+    return [name for name, entry in ALGORITHMS.items() if entry.actions == actions]

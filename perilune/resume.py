@@ -1,0 +1,112 @@
+"""Going on with a run from its newest whole checkpoint."""
+
+from collections.abc import Callable
+
+from perilune import layers
+from perilune.checkpoints import Checkpoints, Manifest
+from perilune.launch import launch
+from perilune.layers import Layer
+from perilune.ledger import Ledger, Totals
+from perilune.run_folder import RunFolder, read_json
+from perilune.stored import open_settings
+from perilune.supervisor import Start
+from perilune.table_keeper import table_state
+from perilune_core.errors import BadInput
+from perilune_core.reports import LearnerState
+from perilune_core.settings import RunSettings
+from perilune_core.spaces import Spaces
+from replay_server.stubs import replay_pb2 as pb
+
+# The stored networks or rows were made for these, and would be wrong under others.
+FIXED = {
+    "seed",
+    *(
+        f"algorithm.{key}"
+        for key in (
+            *("name", "hidden", "layer_norm", "twin_critics", "dueling", "initial_temperature"),
+            *("gamma", "n_step", "reward_scale", "normalize_observations"),
+        )
+    ),
+}
+
+
+def resume(
+    folder: RunFolder,
+    changes: Layer,
+    trust: bool,
+    local: bool,
+    began: float,
+    say: Callable[[str], None],
+) -> None:
+    with folder.held(new=False):
+        settings, spaces = open_settings(folder, changes, trust)
+        summary, store = read_json(folder.summary), Checkpoints(folder)
+        number = max(1, summary.get("starts", 1))
+        counters = pb.TableState(anchor_steps=settings.replay.warmup_steps)
+        start, totals = Start(store, LearnerState(), counters, [], number), Totals()
+        if manifest := store.open(lambda text: say(f"warning: {text}")):
+            counters, totals = table_state(manifest.table), manifest.totals
+            totals.env_steps, totals.updates = counters.env_steps, manifest.learner_updates
+            if settings.steps < totals.env_steps or (
+                settings.steps == manifest.learner_env_steps and summary.get("status") == "finished"
+            ):
+                raise BadInput(
+                    f"the run has taken {totals.env_steps:,} steps: give more with --steps"
+                )
+            changed = _changes(manifest, settings, spaces)
+            if changed.keys() & {"replay.updates_per_step", "replay.warmup_steps"}:
+                counters.anchor_steps = max(
+                    manifest.learner_env_steps, settings.replay.warmup_steps
+                )
+                counters.anchor_updates = manifest.learner_updates
+            learner, unscored = store.learner_state(manifest), store.unscored(manifest)
+            start = Start(store, learner, counters, unscored, number)
+            say(_restored(manifest))
+            for key, change in changed.items():
+                say(f"changed  {key}: {change}")
+        else:
+            say("the run has no checkpoint, so it starts again from step 0")
+        lines = [
+            line
+            for line in folder.read_evaluations()
+            if line["env_steps"] <= start.learner.env_steps
+        ]
+        totals.seconds = max([totals.seconds, *(line["seconds"] for line in lines)])
+        launch(Ledger(settings, totals, began), spaces, folder, start, local)
+
+
+def _changes(manifest: Manifest, settings: RunSettings, spaces: Spaces) -> dict[str, str]:
+    """How the settings differ from the checkpoint's. Refuses what cannot fit."""
+    old, new = layers.flatten(manifest.settings), layers.flatten(settings.model_dump(mode="json"))
+    changed = {
+        key: f"{old.get(key)} -> {new.get(key)}"
+        for key in old | new
+        if old.get(key) != new.get(key)
+    }
+    for key in sorted(FIXED & changed.keys()):
+        raise BadInput(
+            f"{key} cannot change ({changed[key]}), since the stored networks and rows depend on "
+            "it: start a new run"
+        )
+    if spaces.describe() != manifest.spaces:
+        raise BadInput(
+            f"the run has observations {manifest.spaces}, but {settings.env.id} has "
+            f"{spaces.describe()}: name the run's own environment"
+        )
+    if settings.replay.capacity < _rows(manifest):
+        raise BadInput(f"replay.capacity must hold the {_rows(manifest):,} stored rows")
+    return changed
+
+
+def _rows(manifest: Manifest) -> int:
+    state, parts = table_state(manifest.table), manifest.table.rows
+    return state.end_id - max(state.first_id, parts[0].first_id) if parts else 0
+
+
+def _restored(manifest: Manifest) -> str:
+    priorities = " with their priorities" if manifest.table.priorities else ""
+    return (
+        f"restored step {manifest.totals.env_steps:,} and update {manifest.learner_updates:,}: "
+        f"networks, targets, optimisers, normaliser, limiter, random state, "
+        f"and {_rows(manifest):,} replay rows{priorities}"
+    )

@@ -1,0 +1,58 @@
+"""Makes each role, inside the process that will run it.
+
+`learner` and `actors` are names that users have too. So ours are loaded by location under private
+names, and a user's `import learner` keeps meaning the user's own.
+"""
+
+import importlib
+import importlib.util
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from perilune.registry import ALGORITHMS
+from perilune_core.settings import RunSettings
+
+if TYPE_CHECKING:
+    from actors.evaluator import Evaluator
+    from actors.worker import Worker
+    from learner.loop import Learner
+    from replay_server.service import ReplayServer
+
+
+def worker(*arguments: Any) -> "Worker":
+    made: Worker = _load("actors.worker:Worker")(*arguments)
+    return made
+
+
+def evaluator(*arguments: Any) -> "Evaluator":
+    made: Evaluator = _load("actors.evaluator:Evaluator")(*arguments)
+    return made
+
+
+def learner(settings: RunSettings, *arguments: Any) -> "Learner":
+    # OpenMP reads this as torch loads. By default its threads spin for milliseconds while they
+    # wait for each other, which collapses as soon as another process wants a core.
+    os.environ.setdefault("GOMP_SPINCOUNT", "5000")
+    algorithm = _load(f"learner.algorithms.{ALGORITHMS[settings.algorithm.name].update}")
+    made: Learner = _load("learner.loop:Learner")(algorithm, settings, *arguments)
+    return made
+
+
+def replay(*arguments: Any) -> "ReplayServer":
+    from replay_server.service import ReplayServer
+
+    return ReplayServer(*arguments)
+
+
+def _load(target: str) -> Any:
+    module, _, name = target.partition(":")
+    package = module.partition(".")[0]
+    if f"_perilune_{package}" not in sys.modules:
+        location = Path(__file__).parent.parent / package / "__init__.py"
+        spec = importlib.util.spec_from_file_location(f"_perilune_{package}", location)
+        assert spec is not None and spec.loader is not None
+        sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[spec.name])
+    return getattr(importlib.import_module(f"_perilune_{module}"), name)

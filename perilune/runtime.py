@@ -1,0 +1,94 @@
+"""How a role is run: in short slices, by a host that the supervisor calls."""
+
+import math
+import os
+import time
+import traceback
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, NamedTuple, Protocol
+
+import psutil
+from threadpoolctl import threadpool_limits
+
+from perilune_core.background import background
+from perilune_core.errors import RunFailed
+from perilune_core.reports import Role
+
+SLICE_SECONDS = 0.4
+LOCAL_SLICE_STEPS = 1000
+
+
+class Failure(NamedTuple):
+    """An exception in a role, as text. `final` says that a restart would not help."""
+
+    summary: str
+    traceback: str
+    final: bool
+
+
+class Slice(NamedTuple):
+    report: Any
+    memory_bytes: int
+
+
+class Host:
+    """Holds one role. With no threads of its own, a slice that does not return is a hang."""
+
+    _role: Role
+
+    def __call__(self, method: str, *arguments: Any) -> Any:
+        try:
+            return getattr(self if hasattr(self, method) else self._role, method)(*arguments)
+        except Exception as error:
+            final = isinstance(error, RunFailed)
+            summary = str(error) if final else f"{type(error).__name__}: {error}"
+            return Failure(summary, traceback.format_exc(), final)
+
+    def identify(self) -> int:
+        return os.getpid()
+
+    def start(self, make_role: Callable[[], Role]) -> None:
+        threadpool_limits(1, "blas")  # NumPy's products here are far too small to share out
+        self._role = make_role()
+
+    def run(self, seconds: float, steps: float) -> Slice:
+        end = time.monotonic() + seconds
+        while steps > 0 and time.monotonic() < end and self._role.step():
+            steps -= 1
+        return Slice(self._role.report(), psutil.Process().memory_info().rss)
+
+
+class Process(Protocol):
+    def call(self, method: str, *arguments: Any) -> Future[Any]:
+        """Calls run in order. A future raises only if the process has died."""
+
+    def kill(self, pid: int | None) -> None: ...
+
+
+class Runtime(Protocol):
+    local: bool
+    slice: tuple[float, float]  # its most seconds and steps
+
+    def spawn(self) -> Process: ...
+
+
+class LocalRuntime:
+    """Every role in this process, taking turns by steps and never by the clock."""
+
+    local = True
+    slice: tuple[float, float] = (math.inf, LOCAL_SLICE_STEPS)
+
+    def spawn(self) -> Process:
+        return _LocalProcess()
+
+
+class _LocalProcess:
+    def __init__(self) -> None:
+        self._host = Host()
+
+    def call(self, method: str, *arguments: Any) -> Future[Any]:
+        return background(inline=True).submit(self._host, method, *arguments)
+
+    def kill(self, pid: int | None) -> None:
+        pass

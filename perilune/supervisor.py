@@ -1,0 +1,286 @@
+"""The supervisor: starts the roles, carries what passes between them, and ends the run."""
+
+import contextlib
+import itertools
+import socket
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from datetime import datetime
+from functools import partial
+
+from perilune import roles
+from perilune.checkpoints import Checkpoints
+from perilune.crew import Crew, Fault, Member
+from perilune.ledger import Ledger
+from perilune.progress import Display
+from perilune.replay_site import ReplaySite
+from perilune.run_folder import Record, RunFolder
+from perilune.runtime import Runtime
+from perilune.saver import Saver
+from perilune.scoreboard import Scoreboard
+from perilune_core import machine
+from perilune_core.errors import RunFailed
+from perilune_core.reports import LearnerReport, LearnerState, Role, WorkerReport
+from perilune_core.seeds import SELECTION_SEEDS
+from perilune_core.spaces import Spaces
+from perilune_core.weights import Snapshot
+from replay_server.rpc import Refused, Unavailable
+from replay_server.stubs import replay_pb2 as pb
+
+POLL_SECONDS = 0.25
+# The learner and the server run no user code, and a large update may be slow.
+SERVICE_HANG_SECONDS = 120.0
+CLOSE_SECONDS = 10.0
+# After a request to stop, how long the last snapshot's score is waited for.
+LAST_SCORE_SECONDS = 20.0
+MAX_GROWTH_BYTES = 2e9
+MAX_FAULT_LOG_BYTES = 10_000_000
+
+
+@dataclass(frozen=True)
+class Start:
+    """Where a run begins: at nothing, or at a checkpoint."""
+
+    checkpoints: Checkpoints
+    learner: LearnerState
+    counters: pb.TableState
+    unscored: list[Snapshot]
+    number: int  # how many times the run has been started before
+
+
+class Supervisor:
+    def __init__(
+        self,
+        ledger: Ledger,
+        spaces: Spaces,
+        folder: RunFolder,
+        runtime: Runtime,
+        site: ReplaySite,
+        start: Start,
+        display: Display,
+    ) -> None:
+        self._ledger, self._settings, self._spaces = ledger, ledger.settings, spaces
+        self._folder, self._site, self._start, self._display = folder, site, start, display
+        self._local, self._node = runtime.local, socket.gethostname()
+        self._board = Scoreboard(folder, ledger, start.learner.env_steps, start.unscored)
+        self._saver = Saver(start.checkpoints, site.keeper, ledger, spaces, runtime.local)
+        self._saved = start.learner  # what a new learner starts from
+        self._learned_steps = start.learner.env_steps
+        self._saving = self._scoring = self._ending = self._table_open = False
+        self._polled_at = 0.0
+        self._lives, self._incarnations = itertools.count(), itertools.count(1)
+
+        self._crew = crew = Crew(runtime, self._note_fault)
+        patience = max(SERVICE_HANG_SECONDS, self._settings.workers.hang_seconds)
+        self._learner = crew.add(
+            Member(
+                "learner",
+                "the learner",
+                self._make_learner,
+                patience,
+                self._hear_learner,
+                self._lose_learner,
+            )
+        )
+        self._server = None
+        if make_server := site.make_server:
+            self._server = crew.add(
+                Member("replay", "the replay server", lambda: make_server, patience, busy=False)
+            )
+        self._workers = [crew.add(self._worker(i)) for i in range(self._settings.workers.count)]
+        make_evaluator = partial(roles.evaluator, self._settings, spaces)
+        self._evaluator = crew.add(
+            self._with_environments(
+                "evaluator",
+                "the evaluator",
+                lambda: make_evaluator,
+                self._hear_evaluator,
+                self._lose_evaluator,
+            )
+        )
+
+    def run(self, stop_requests: Callable[[], int]) -> str:
+        """Returns "finished" or "stopped", having saved; or saves what is sound and raises."""
+        try:
+            self._tend_until(lambda: self._is_finished() or stop_requests() > 0)
+        except RunFailed:
+            if self._learner.started and self._table_open:
+                with contextlib.suppress(RunFailed):
+                    self._wind_down()
+            self._saver.finish()
+            raise
+        status = "finished" if self._is_finished() else "stopped"
+        self._wind_down()
+        patience = LAST_SCORE_SECONDS if status == "stopped" else float("inf")
+        allowed = int(status == "stopped")
+        self._tend_until(lambda: not self._board.unscored or stop_requests() > allowed, patience)
+        self._retire([self._evaluator])
+        return "stopped" if self._board.unscored else status
+
+    def _is_finished(self) -> bool:
+        return self._learned_steps >= self._settings.steps or self._board.reached is not None
+
+    def _wind_down(self) -> None:
+        """Have the workers send their last rows, and take the last checkpoint."""
+        self._ending, self._learner.busy = True, False
+        self._retire(self._workers)
+        deadline = time.monotonic() + SERVICE_HANG_SECONDS
+        while time.monotonic() < deadline:  # more than once only if a process dies meanwhile
+            self._tend_until(lambda: self._table_open and not self._saving, CLOSE_SECONDS)
+            self._saver.finish()
+            self._request_save()
+            self._tend_until(lambda: not self._saving)
+            if self._saver.finish():
+                self._poll()
+                return
+        raise RunFailed("the replay server is out of reach, so the last checkpoint was not taken")
+
+    def _retire(self, members: list[Member]) -> None:
+        for member in members:
+            self._crew.retire(member)
+        self._tend_until(lambda: not any(member.process for member in members), CLOSE_SECONDS)
+
+    def _tend_until(self, done: Callable[[], bool], seconds: float = float("inf")) -> None:
+        deadline = time.monotonic() + seconds
+        while not done() and time.monotonic() < deadline:
+            if time.monotonic() - self._polled_at > POLL_SECONDS or not self._table_open:
+                self._poll()
+            if not self._ending:
+                self._learner.busy = not self._board.is_full
+                if self._table_open and self._learner.started and self._saver.is_due():
+                    self._request_save()
+            if self._board.unscored and not self._scoring and self._evaluator.started:
+                seeds = SELECTION_SEEDS[: self._settings.evaluation.episodes]
+                self._evaluator.call("begin", self._board.unscored[0].weights, seeds)
+                self._scoring = True
+            self._evaluator.busy = self._scoring
+            self._crew.tend(POLL_SECONDS)
+
+    def _poll(self) -> None:
+        ledger, self._polled_at = self._ledger, time.monotonic()
+        ledger.processes = [
+            {"role": member.role, "node": self._node, "pid": member.pid}
+            for member in self._crew.members
+            if member.started
+        ]
+        try:
+            if self._server and not self._server.started:
+                raise Unavailable
+            stats = self._site.keeper.stats()
+            ledger.note_table(stats if stats.open else self._restore_table())
+            self._table_open = True
+            if self._server:
+                self._server.strikes = 0
+        except Unavailable:
+            self._table_open = False
+        except Refused as refusal:
+            raise RunFailed(f"the replay server refused this run: {refusal}") from refusal
+        self._display.refresh()
+
+    def _restore_table(self) -> pb.Stats:
+        self._saver.finish()
+        totals, before, counters = self._ledger.totals, self._ledger.table, self._start.counters
+        counters.env_steps = max(totals.env_steps, self._learned_steps)
+        counters.updates = totals.updates
+        stats = self._site.keeper.restore(self._start.checkpoints, counters, self._display.warn)
+        if before is not None:
+            lost = max(0, before.end_id - stats.end_id, before.rows - stats.rows)
+            totals.rows_lost += lost
+            self._display.warn(
+                f"the replay server is back with {stats.rows:,} rows; {lost:,} were lost"
+            )
+        return stats
+
+    def _note_fault(self, member: Member, fault: Fault) -> None:
+        self._ledger.totals.restarts[member.role] += 1
+        what = f"{member.name} {'raised ' * bool(fault.traceback)}{fault.summary}"
+        self._display.warn(f"{what.splitlines()[0]}. Starting it again.")
+        with self._folder.faults.open("a", encoding="utf-8") as log:
+            if log.tell() < MAX_FAULT_LOG_BYTES:
+                log.write(f"{datetime.now():%F %T} {what}\n{fault.traceback}")
+
+    def _with_environments(
+        self,
+        role: str,
+        name: str,
+        make: Callable[[], Callable[[], Role]],
+        on_report: Callable[..., bool],
+        on_lost: Callable[[], None],
+    ) -> Member:
+        workers = self._settings.workers
+        share = min(MAX_GROWTH_BYTES, machine.memory_bytes() / 2 / (workers.count + 1))
+        growth = workers.max_growth_mb * 1e6 if workers.max_growth_mb else share
+        return Member(
+            role,
+            name,
+            make,
+            workers.hang_seconds,
+            on_report,
+            on_lost,
+            None if self._local else growth,
+        )
+
+    def _worker(self, index: int) -> Member:
+        writer = ""
+
+        def make() -> Callable[[], Role]:
+            nonlocal writer
+            life = (self._start.number, next(self._lives))
+            writer = f"worker-{index}-{life[0]}-{life[1]}"
+            return partial(
+                roles.worker, self._settings, self._spaces, self._site.server, writer, index, life
+            )
+
+        def hear(report: WorkerReport) -> bool:
+            self._ledger.note_worker(report)
+            return report.episodes > 0
+
+        return self._with_environments(
+            "worker", f"worker {index}", make, hear, lambda: self._site.keeper.release(writer)
+        )
+
+    def _make_learner(self) -> Callable[[], Role]:
+        """A new learner has the saved networks, but counts on from where the run stands."""
+        start = replace(
+            self._saved, updates=self._ledger.totals.updates, env_steps=self._learned_steps
+        )
+        self._ledger.totals.updates_lost += start.updates - self._saved.updates
+        self._saved = start
+        incarnation = next(self._incarnations)
+        return partial(
+            roles.learner, self._settings, self._spaces, self._site.server, incarnation, start
+        )
+
+    def _hear_learner(self, report: LearnerReport) -> bool:
+        self._ledger.note_learner(report)
+        self._learned_steps = max(self._learned_steps, report.env_steps)
+        for snapshot in report.snapshots:
+            self._board.offer(snapshot)
+        return bool(report.losses)
+
+    def _lose_learner(self) -> None:
+        self._saving = False
+
+    def _request_save(self) -> None:
+        def saved(result: tuple[LearnerReport, LearnerState, Snapshot]) -> None:
+            report, self._saved, snapshot = result
+            self._hear_learner(report)
+            self._board.keep_as_last(snapshot)
+            if self._ending:
+                self._board.offer(snapshot)
+            self._saver.begin(self._saved, list(self._board.unscored))
+            self._saving = False
+
+        if not self._saving:
+            self._saving = True
+            self._learner.call("save", then=saved)
+
+    def _hear_evaluator(self, scores: Record | None) -> bool:
+        if scores:
+            self._scoring = False
+            self._display.show_evaluation(self._board.score(scores))
+        return scores is not None
+
+    def _lose_evaluator(self) -> None:
+        self._scoring = False

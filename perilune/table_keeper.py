@@ -1,0 +1,129 @@
+"""The supervisor's side of the replay server: it sets the table up, watches it and saves it."""
+
+import contextlib
+import uuid
+from collections.abc import Callable
+
+import safetensors.numpy
+from google.protobuf import json_format
+
+from perilune.checkpoints import Checkpoints, Part, RowsPart, SavedTable
+from perilune_core.arrays import row_count
+from perilune_core.settings import RunSettings
+from perilune_core.spaces import Spaces
+from replay_server import wire
+from replay_server.client import Connection
+from replay_server.rpc import Unavailable
+from replay_server.stubs import replay_pb2 as pb
+
+POLL_DEADLINE_SECONDS = 2.0
+
+
+class TableKeeper:
+    def __init__(
+        self, connection: Connection, settings: RunSettings, spaces: Spaces, credit_seconds: float
+    ) -> None:
+        self._call, self._id = connection, pb.TableId(id=uuid.uuid4().hex)
+        self._rows_per_part = wire.rows_per_call(spaces.transition_schema())
+        replay = settings.replay
+        self._request = pb.CreateTableRequest(
+            id=self._id.id,
+            schema=wire.schema_message(spaces.transition_schema()),
+            capacity=replay.capacity,
+            priority_exponent=replay.priority_exponent,
+            seed=settings.seed,
+            limits=pb.Limits(
+                total_steps=settings.steps,
+                warmup_steps=replay.warmup_steps,
+                updates_per_step=replay.updates_per_step or 0,
+                max_policy_lag=replay.max_policy_lag,
+                credit_seconds=credit_seconds,
+            ),
+        )
+
+    def stats(self) -> pb.Stats:
+        stats: pb.Stats = self._call("GetStats", self._id, POLL_DEADLINE_SECONDS)
+        return stats
+
+    def create(self, state: pb.TableState) -> pb.Stats:
+        self._request.state.CopyFrom(state)
+        stats: pb.Stats = self._call("CreateTable", self._request)
+        return stats
+
+    def restore(
+        self, checkpoints: Checkpoints, counters: pb.TableState, say: Callable[[str], None]
+    ) -> pb.Stats:
+        """Open a table with the newest checkpoint's rows, and with the limiter at `counters`."""
+        saved = checkpoints.newest.table if checkpoints.newest else None
+        saved = saved or SavedTable(state={}, rows=[], priorities=[])
+        saved.rows = checkpoints.sound_rows(saved.rows, say)
+        state = table_state(saved)
+        state.first_id = saved.rows[0].first_id if saved.rows else state.end_id
+        state.env_steps, state.updates = counters.env_steps, counters.updates
+        state.anchor_steps, state.anchor_updates = counters.anchor_steps, counters.anchor_updates
+        self.create(state)
+        for part in saved.rows:
+            rows = pb.Rows(first_id=part.first_id)
+            wire.put_arrays(rows.rows, checkpoints.arrays(part))
+            self._call("LoadRows", rows)
+        for priorities in map(checkpoints.arrays, saved.priorities):
+            rows = pb.Rows()
+            wire.put_priorities(rows.priorities, priorities["ids"], priorities["values"])
+            self._call("LoadRows", rows)
+        self._call("OpenTable", self._id)
+        return self.stats()
+
+    def save(self, checkpoints: Checkpoints) -> SavedTable:
+        """Store the rows that the newest checkpoint lacks, while training goes on.
+
+        Parts end at multiples of one size, and only a last, short part is ever written again.
+        So their number stays bounded however slowly rows arrive.
+        """
+        state: pb.TableState = self._call("GetState", self._id)
+        size = self._rows_per_part
+        parts = [
+            part
+            for part in (checkpoints.newest.table.rows if checkpoints.newest else [])
+            if part.end_id > state.first_id and part.end_id % size == 0
+        ]
+        first = parts[-1].end_id if parts else state.first_id
+        while first < state.end_id:
+            end = min(state.end_id, (first // size + 1) * size)
+            reply = self._call("ReadRows", pb.ReadRowsRequest(first_id=first, end_id=end))
+            if reply.first_id != first:  # the ring overtook us, so all earlier rows are gone too
+                parts = []
+            if row_count(rows := wire.get_arrays(reply.rows)):
+                part = checkpoints.put(f"rows-{reply.first_id}", safetensors.numpy.save(rows))
+                parts.append(RowsPart(**vars(part), first_id=reply.first_id, end_id=end))
+            first = end
+        return SavedTable(
+            state=json_format.MessageToDict(state, preserving_proto_field_name=True),
+            rows=parts,
+            priorities=self._save_priorities(checkpoints, state),
+        )
+
+    def release(self, writer: str) -> None:
+        """End a dead writer's credit, so that nobody waits for it to lapse."""
+        with contextlib.suppress(Unavailable):
+            self._call("Insert", pb.InsertRequest(writer=writer), POLL_DEADLINE_SECONDS)
+
+    def drop(self) -> None:
+        with contextlib.suppress(Unavailable):
+            self._call("DropTable", self._id, POLL_DEADLINE_SECONDS)
+
+    def _save_priorities(self, checkpoints: Checkpoints, state: pb.TableState) -> list[Part]:
+        if not self._request.priority_exponent:
+            return []
+        parts, size = [], wire.CALL_BYTES // 16
+        for first in range(state.first_id, state.end_id, size):
+            request = pb.ReadRowsRequest(
+                first_id=first, end_id=min(first + size, state.end_id), priorities_instead=True
+            )
+            ids, values = wire.get_priorities(self._call("ReadRows", request).priorities)
+            data = safetensors.numpy.save({"ids": ids, "values": values})
+            parts.append(checkpoints.put(f"priorities-{first}", data))
+        return parts
+
+
+def table_state(saved: SavedTable) -> pb.TableState:
+    return json_format.ParseDict(saved.state, pb.TableState())

@@ -1,0 +1,1 @@
+"""What every process shares: settings, spaces, returns and policy inference."""

@@ -1,0 +1,1 @@
+"""Torch networks. Only the learner imports this package."""

@@ -1,0 +1,78 @@
+"""A ReLU network, or several of one shape, with all parameters in one flat tensor."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from perilune_core.arrays import Arrays
+from perilune_core.networks.dense import RectifiedDense
+from perilune_core.policy import LAYER_NORM_EPSILON
+
+# Below this many inputs or outputs a layer's time goes to memory and calls, not to arithmetic.
+WIDE = 128
+
+
+class Mlp(nn.Module):
+    """Maps [B, in] to [members, B, out].
+
+    The engine may set `wide_dtype` and `skip_silent_units`. Both touch wide hidden layers only:
+    the parameters and the output stay float32.
+    """
+
+    wide_dtype: torch.dtype | None = None
+    skip_silent_units = False
+
+    def __init__(self, sizes: Sequence[int], members: int = 1, layer_norm: bool = False) -> None:
+        super().__init__()
+        self.members, self.layer_norm = members, layer_norm
+        self.shapes: list[tuple[int, int, int]] = []
+        initial = []
+        for fan_in, fan_out in pairwise(sizes):
+            for shape in ((members, fan_out, fan_in), (members, 1, fan_out)):
+                self.shapes.append(shape)
+                # The distribution of torch.nn.Linear.
+                initial.append(torch.empty(math.prod(shape)).uniform_(-1, 1) / math.sqrt(fan_in))
+        self.flat = nn.Parameter(torch.cat(initial))
+
+    def layers(self, frozen: bool = False) -> list[tuple[Tensor, Tensor]]:
+        """Each layer's weight [members, out, in] and bias [members, 1, out], as views."""
+        flat = self.flat.detach() if frozen else self.flat
+        pieces = flat.split_with_sizes([math.prod(shape) for shape in self.shapes])
+        views = [piece.view(shape) for piece, shape in zip(pieces, self.shapes, strict=True)]
+        return list(zip(views[::2], views[1::2], strict=True))
+
+    def forward(self, *inputs: Tensor, frozen: bool = False, members: int | None = None) -> Tensor:
+        """`frozen` passes gradients to the inputs alone; `members` runs only the first few."""
+        layers = self.layers(frozen)
+        if members not in (None, self.members):
+            layers = [(weight[:members], bias[:members]) for weight, bias in layers]
+        *hidden, (weight, bias) = layers
+        x = inputs[0] if len(inputs) == 1 else torch.cat(inputs, dim=-1)
+        x = x.unsqueeze(0).expand(len(weight), -1, -1)
+        for layer in hidden:
+            x = self._hidden(x, *layer)
+        return torch.baddbmm(bias, x.to(weight.dtype), weight.mT)
+
+    def _hidden(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        wide = min(weight.shape[1:]) >= WIDE
+        dtype = self.wide_dtype if wide and self.wide_dtype else weight.dtype
+        x, weight, bias = x.to(dtype), weight.to(dtype), bias.to(dtype)
+        if wide and self.skip_silent_units and not self.layer_norm:
+            return RectifiedDense.apply(x, weight, bias)  # type: ignore[no-untyped-call]
+        x = torch.baddbmm(bias, x, weight.mT)
+        if self.layer_norm:
+            x = nn.functional.layer_norm(x, x.shape[-1:], eps=LAYER_NORM_EPSILON)
+        return x.relu_()
+
+    def arrays(self, stacked: bool = False) -> Arrays:
+        """A copy for `policy.Network`: weights as [in, out], under [members] if `stacked`."""
+        arrays: Arrays = {"layer_norm": np.array(self.layer_norm)}
+        for index, (weight, bias) in enumerate(self.layers(frozen=True)):
+            for name, tensor in (("weight", weight.mT), ("bias", bias)):
+                array = tensor.cpu().numpy()
+                arrays[f"{index}.{name}"] = (array if stacked else array[0]).copy(order="C")
+        return arrays

@@ -1,0 +1,143 @@
+"""Every setting of a run that does not belong to one algorithm."""
+
+import contextlib
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SerializeAsAny, model_validator
+
+
+def _number(value: Any) -> Any:
+    """Takes "1e6" for a whole number, and does not take true for 1."""
+    if isinstance(value, bool):
+        raise ValueError("must be a number, not true or false")
+    with contextlib.suppress(ValueError):  # pydantic then says what is wrong with the text
+        return float(value) if isinstance(value, str) and not value.isdigit() else value
+    return value
+
+
+_Number = BeforeValidator(_number)
+Count = Annotated[int, Field(ge=1, lt=2**62), _Number]
+Natural = Annotated[int, Field(ge=0, lt=2**62), _Number]
+Positive = Annotated[float, Field(gt=0), _Number]
+NonNegative = Annotated[float, Field(ge=0), _Number]
+Fraction = Annotated[float, Field(ge=0, le=1), _Number]
+Port = Annotated[int, Field(ge=0, le=65535), _Number]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+
+class EnvSettings(Section):
+    id: str = "LunarLanderContinuous-v3"
+    kwargs: dict[str, Any] = {}
+
+
+class ExplorationSettings(Section):
+    """`scale` is the noise's σ for actions in [-1, 1], or ε."""
+
+    kind: Literal["gaussian", "ornstein-uhlenbeck", "epsilon-greedy", "policy"] = "gaussian"
+    scale: NonNegative = 0.1
+    ladder_to: Positive | None = None
+    decay_from: NonNegative | None = None
+    decay_steps: Count = 10_000
+
+    @model_validator(mode="after")
+    def _usable(self) -> Self:
+        if self.ladder_to is not None and self.scale == 0:
+            raise ValueError("the ladder is geometric, so ladder_to needs a scale above 0")
+        if self.kind == "policy" and self != ExplorationSettings.model_construct(kind="policy"):
+            raise ValueError("kind 'policy' draws from the policy itself and takes no other key")
+        return self
+
+
+class AlgorithmSettings(Section):
+    """What the runtime itself needs to know of any algorithm."""
+
+    name: str
+    gamma: Fraction = 0.99
+    batch_size: Count = 256
+    n_step: Annotated[Count, Field(le=1000)] = 1
+    hidden: Annotated[tuple[Count, ...], Field(min_length=1)] = (256, 256)
+    layer_norm: bool = False
+    learning_rate: Positive = 1e-3
+    final_learning_rate: NonNegative | None = None
+    reward_scale: Positive | Literal["auto"] = 1.0
+    normalize_observations: bool = False
+    exploration: ExplorationSettings = ExplorationSettings()
+
+
+class WorkerSettings(Section):
+    count: Annotated[Count, Field(le=1024)] = 1
+    envs: Annotated[Count, Field(le=1024)] = 8
+    hang_seconds: Positive = 60.0
+    max_growth_mb: Positive | None = None
+
+
+class LearnerSettings(Section):
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    threads: Annotated[Count, Field(le=256)] | None = None
+    plain: bool = False
+
+    @model_validator(mode="after")
+    def _plain_is_float32(self) -> Self:
+        if self.plain and self.precision == "bfloat16":
+            raise ValueError("the plain update is float32: drop either plain or precision")
+        return self
+
+
+class ReplaySettings(Section):
+    capacity: Count = 1_000_000
+    warmup_steps: Natural = 10_000
+    updates_per_step: Positive | None = 1.0
+    max_policy_lag: Annotated[Count, Field(ge=4)] = 256
+    priority_exponent: Fraction = 0.0
+    importance_exponent: Fraction = 0.4
+    host: str = "127.0.0.1"
+    port: Port = 0
+    address: str | None = None
+    token_file: str | None = None
+    tls_certificate: str | None = None
+    tls_key: str | None = None
+
+    @model_validator(mode="after")
+    def _usable(self) -> Self:
+        if self.warmup_steps > self.capacity:
+            raise ValueError(
+                f"warmup_steps ({self.warmup_steps:,}) is above capacity ({self.capacity:,}): "
+                "lower replay.warmup_steps or raise replay.capacity"
+            )
+        if self.address is None and (self.tls_certificate is None) != (self.tls_key is None):
+            raise ValueError("TLS needs both tls_certificate and tls_key")
+        return self
+
+
+class EvaluationSettings(Section):
+    every_steps: Count = 10_000
+    episodes: Annotated[Count, Field(le=100_000)] = 10
+    skip_when_behind: bool = True
+
+
+class CheckpointSettings(Section):
+    every_seconds: Positive = 60.0
+    snapshot_every_steps: Count = 50_000
+
+
+class MetricsSettings(Section):
+    host: str = "127.0.0.1"
+    port: Port = 0
+
+
+class RunSettings(Section):
+    env: EnvSettings = EnvSettings()
+    algorithm: SerializeAsAny[AlgorithmSettings]
+    steps: Count = 1_000_000
+    seed: Natural = 0
+    stop_at_return: Annotated[float, _Number] | None = None
+    workers: WorkerSettings = WorkerSettings()
+    learner: LearnerSettings = LearnerSettings()
+    replay: ReplaySettings = ReplaySettings()
+    evaluation: EvaluationSettings = EvaluationSettings()
+    checkpoint: CheckpointSettings = CheckpointSettings()
+    metrics: MetricsSettings = MetricsSettings()

@@ -1,0 +1,60 @@
+"""A policy's weights, alone or with its critic, and their safetensors file."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.numpy
+
+from perilune_core.arrays import Arrays
+from perilune_core.errors import BadInput
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Weights:
+    """`head` says how the actor's output becomes an action. docs/run-folder.md lists the arrays."""
+
+    head: str
+    arrays: Arrays
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """The actor, critic and normaliser of one update, and its evaluation once there is one."""
+
+    weights: Weights
+    env_steps: int
+    updates: int
+    evaluation: dict[str, Any] = field(default_factory=dict)
+
+    def to_bytes(self) -> bytes:
+        facts = {
+            "format_version": FORMAT_VERSION,
+            "head": self.weights.head,
+            "env_steps": self.env_steps,
+            "updates": self.updates,
+            "evaluation": self.evaluation,
+        }
+        return safetensors.numpy.save(self.weights.arrays, {"perilune": json.dumps(facts)})
+
+    @classmethod
+    def read(cls, path: Path) -> "Snapshot":
+        try:
+            with safetensors.safe_open(path, "numpy") as file:
+                facts = json.loads((file.metadata() or {})["perilune"])
+                check_format(facts["format_version"], path)
+                weights = Weights(facts["head"], {n: file.get_tensor(n) for n in file.keys()})  # noqa: SIM118
+                return cls(weights, facts["env_steps"], facts["updates"], facts["evaluation"])
+        except (OSError, KeyError, json.JSONDecodeError, safetensors.SafetensorError) as error:
+            raise BadInput(f"{path} is not a readable Perilune policy: {error}") from error
+
+
+def check_format(version: int, path: Path) -> None:
+    if version > FORMAT_VERSION:
+        raise BadInput(
+            f"{path} has format {version}, and this Perilune reads up to {FORMAT_VERSION}: upgrade"
+        )

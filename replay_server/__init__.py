@@ -1,0 +1,1 @@
+"""The replay server: tables, samplers, the limiter, and their gRPC service and client."""

@@ -1,0 +1,236 @@
+"""What the replay service does with each message. Nothing here waits or knows the transport."""
+
+import json
+import math
+import time
+from dataclasses import dataclass, field
+
+import numpy as np
+from grpc import StatusCode
+
+from perilune_core import seeds
+from perilune_core.errors import BadInput
+from replay_server import wire
+from replay_server.limiter import Limiter
+from replay_server.rpc import Malformed, Refused
+from replay_server.samplers import Prioritised
+from replay_server.stubs import replay_pb2 as pb
+from replay_server.table import RingTable, require_room
+
+# A run asks for statistics several times a second. After this long without, its table is free.
+ABANDONED_SECONDS = 15.0
+REMEMBERED_WRITERS = 16_384
+
+
+@dataclass
+class _Tenant:
+    """One run's use of the server."""
+
+    id: str
+    table: RingTable
+    limiter: Limiter
+    sequences: dict[str, int]
+    weights: pb.Weights = field(default_factory=pb.Weights)
+    open: bool = False
+    seen: float = field(default_factory=time.monotonic)
+    lag: int | None = None
+    max_lag: int = 0
+
+
+class Replay:
+    """Each method is a call of protos/replay.proto. It checks all before it changes anything."""
+
+    def __init__(self, max_capacity: int | None = None) -> None:
+        self._max_capacity = max_capacity
+        self._tenant: _Tenant | None = None
+
+    def GetSchema(self, request: pb.Nothing) -> pb.Schema:
+        return wire.schema_message(self._open().table.schema)
+
+    def GetWeights(self, request: pb.Nothing) -> pb.Weights:
+        return self._open().weights
+
+    def Insert(self, request: pb.InsertRequest) -> pb.InsertReply:
+        run, rows = self._open(), wire.get_arrays(request.rows)
+        count = run.table.check(rows)
+        steps = request.env_steps if request.HasField("env_steps") else count
+        if not 0 < len(request.writer) <= wire.MAX_WRITER_NAME:
+            raise Malformed(f"writer must have 1 to {wire.MAX_WRITER_NAME} characters")
+        if max(steps, request.credit_wanted) > wire.MAX_ROWS_PER_CALL:
+            raise Malformed(f"a call may count {wire.MAX_ROWS_PER_CALL:,} steps at most")
+        if (count or steps) and not request.sequence:
+            raise Malformed("sequence counts from 1")
+        if request.sequence > run.sequences.get(request.writer, 0):
+            run.table.insert(rows)
+            run.limiter.settle(request.writer, steps)
+            run.sequences.pop(request.writer, None)  # so that the order is that of last use
+            run.sequences[request.writer] = request.sequence
+            if len(run.sequences) > REMEMBERED_WRITERS:
+                del run.sequences[next(iter(run.sequences))]
+            if steps and request.version.incarnation:
+                run.lag = max(0, run.limiter.applied - request.version.update)
+                run.max_lag = max(run.max_lag, run.lag)
+        return self.grant(request)
+
+    def grant(self, request: pb.InsertRequest) -> pb.InsertReply:
+        run = self._open()
+        has_weights = run.weights.version.incarnation > 0
+        credit = run.limiter.grant(
+            request.writer, request.credit_wanted, has_weights, len(run.table)
+        )
+        reply = pb.InsertReply(env_steps=run.limiter.steps)
+        if credit:
+            reply.credit, reply.warming_up = credit.steps, credit.update is None
+            if not reply.warming_up and request.version != run.weights.version:
+                reply.weights.CopyFrom(run.weights)
+        return reply
+
+    def Sample(self, request: pb.SampleRequest) -> pb.SampleReply:
+        run, (batches, env_steps) = self._open(), self._allowance(request)
+        if request.HasField("priorities"):
+            run.table.prioritise(*wire.get_priorities(request.priorities))
+        reply = pb.SampleReply(batches=batches, env_steps=env_steps, version=run.weights.version)
+        if batches:
+            rows = run.table.sample(batches, request.batch_size, request.importance_exponent)
+            wire.put_arrays(reply.rows, rows)
+        return reply
+
+    def can_fill(self, request: pb.SampleRequest) -> bool:
+        """Whether waiting would bring this request nothing more."""
+        batches, env_steps = self._allowance(request)
+        return batches == request.batches or env_steps >= request.until_steps
+
+    def Publish(self, request: pb.Weights) -> pb.Nothing:
+        run, new = self._open(), request.version
+        self._require_current(new.incarnation)
+        if any(np.isnan(array).any() for array in wire.get_arrays(request.arrays).values()):
+            raise Malformed("the weights hold a NaN")
+        old = run.weights.version
+        if (new.incarnation, new.update) > (old.incarnation, old.update):
+            run.weights, run.limiter.applied = request, new.update
+        return pb.Nothing()
+
+    def CreateTable(self, request: pb.CreateTableRequest) -> pb.Stats:
+        other = self._tenant
+        if other and other.id != request.id and time.monotonic() - other.seen < ABANDONED_SECONDS:
+            raise Refused(StatusCode.ALREADY_EXISTS, "another run is using this server")
+        schema, state, limits = wire.get_schema(request.schema), request.state, request.limits
+        capacity = min(request.capacity, self._max_capacity or request.capacity)
+        exponent = request.priority_exponent
+        if not (wire.row_bytes(schema) and capacity and limits.max_policy_lag):
+            raise Malformed("a table needs columns, a capacity and a policy lag above 0")
+        if not (0 <= exponent <= 1 and 0 <= limits.updates_per_step < math.inf):
+            raise Malformed("the priority exponent or the ratio is out of range")
+        if limits.warmup_steps > capacity:
+            raise Malformed(f"the warm-up is above this server's capacity of {capacity:,}")
+        rng = seeds.generator(request.seed, seeds.Stream.SAMPLER)
+        try:
+            require_room(schema, capacity, exponent > 0)
+            if state.random_state:
+                rng.bit_generator.state = json.loads(state.random_state)
+            priorities = (
+                Prioritised(capacity, exponent, state.max_priority or 1) if exponent else None
+            )
+            table = RingTable(schema, capacity, rng, priorities, state.first_id)
+        except BadInput as error:
+            raise Refused(StatusCode.RESOURCE_EXHAUSTED, str(error)) from error
+        except (ValueError, TypeError, KeyError) as error:
+            raise Malformed(f"cannot make this table: {error}") from error
+        self._tenant = _Tenant(request.id, table, Limiter(limits, state), dict(state.sequences))
+        return self.GetStats(pb.TableId(id=request.id))
+
+    def LoadRows(self, request: pb.Rows) -> pb.Nothing:
+        if self._tenant is None or self._tenant.open:
+            raise Refused(StatusCode.FAILED_PRECONDITION, "rows load only before a table opens")
+        self._tenant.seen, table = time.monotonic(), self._tenant.table
+        if request.HasField("priorities"):
+            table.prioritise(*wire.get_priorities(request.priorities))
+        else:
+            rows = wire.get_arrays(request.rows)
+            if table.check(rows) and request.first_id != table.end_id:
+                raise Malformed(f"the next row to load is {table.end_id}")
+            table.insert(rows)
+        return pb.Nothing()
+
+    def OpenTable(self, request: pb.TableId) -> pb.Nothing:
+        self._named(request).open = True
+        return pb.Nothing()
+
+    def DropTable(self, request: pb.TableId) -> pb.Nothing:
+        self._named(request)
+        self._tenant = None
+        return pb.Nothing()
+
+    def GetStats(self, request: pb.TableId) -> pb.Stats:
+        run = self._tenant
+        if run is None or run.id != request.id:
+            return pb.Stats()
+        run.seen = time.monotonic()
+        return pb.Stats(
+            open=run.open,
+            capacity=run.table.capacity,
+            rows=len(run.table),
+            end_id=run.table.end_id,
+            env_steps=run.limiter.steps,
+            updates=run.limiter.applied,
+            policy_lag=run.lag,
+            max_policy_lag=run.max_lag,
+        )
+
+    def GetState(self, request: pb.TableId) -> pb.TableState:
+        run = self._named(request)
+        return pb.TableState(
+            first_id=run.table.first_id,
+            end_id=run.table.end_id,
+            env_steps=run.limiter.steps,
+            updates=run.limiter.applied,
+            anchor_steps=run.limiter.anchor_steps,
+            anchor_updates=run.limiter.anchor_updates,
+            max_priority=run.table.priorities.max_priority if run.table.priorities else 0,
+            random_state=json.dumps(run.table.rng.bit_generator.state),
+            sequences=run.sequences,
+        )
+
+    def ReadRows(self, request: pb.ReadRowsRequest) -> pb.Rows:
+        table = self._open().table
+        end = min(request.end_id, table.end_id)
+        first = min(max(request.first_id, table.first_id), end)
+        _require_fit(
+            end - first, 16 if request.priorities_instead else wire.row_bytes(table.schema)
+        )
+        reply, ids = pb.Rows(first_id=first), np.arange(first, end)
+        if not request.priorities_instead:
+            wire.put_arrays(reply.rows, table.read(ids))
+        elif table.priorities:
+            priorities = table.priorities.priorities(ids % table.capacity)
+            wire.put_priorities(reply.priorities, ids, priorities)
+        return reply
+
+    def _allowance(self, request: pb.SampleRequest) -> tuple[int, int]:
+        run = self._open()
+        self._require_current(request.incarnation)
+        if not (request.batches and request.batch_size and 0 <= request.importance_exponent <= 1):
+            raise Malformed("ask for at least one row, with an importance exponent in [0, 1]")
+        _require_fit(request.batches * request.batch_size, wire.row_bytes(run.table.schema))
+        return run.limiter.allow(
+            request.first_update, request.batches, request.until_steps, len(run.table)
+        )
+
+    def _require_current(self, incarnation: int) -> None:
+        if incarnation < max(1, self._open().weights.version.incarnation):
+            raise Refused(StatusCode.FAILED_PRECONDITION, "a newer learner has taken over")
+
+    def _open(self) -> _Tenant:
+        if self._tenant is None or not self._tenant.open:
+            raise Refused(StatusCode.UNAVAILABLE, "no run has opened a table here yet")
+        return self._tenant
+
+    def _named(self, table: pb.TableId) -> _Tenant:
+        if self._tenant is None or self._tenant.id != table.id:
+            raise Refused(StatusCode.UNAVAILABLE, "this server does not hold that table")
+        return self._tenant
+
+
+def _require_fit(rows: int, row_bytes: int) -> None:
+    if rows > wire.MAX_ROWS_PER_CALL or rows * row_bytes > wire.MAX_REPLY_BYTES:
+        raise Malformed(f"{rows:,} rows do not fit in one reply")
