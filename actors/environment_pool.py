@@ -10,7 +10,7 @@ from perilune_core.spaces import Spaces
 
 
 class EnvironmentPool:
-    """Unlike a Gymnasium vector environment, it can step just a few, and a reset is never a step."""
+    """Unlike a Gymnasium vector environment, it can step just a few, and a reset is no step."""
 
     def __init__(
         self, settings: EnvSettings, spaces: Spaces, count: int, rng: np.random.Generator

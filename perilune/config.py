@@ -20,6 +20,8 @@ Model = TypeVar("Model", bound=BaseModel)
 def resolve(preset: str | None, *given: Layer) -> tuple[RunSettings, Spaces]:
     """Without a preset, take the algorithm's; without an algorithm, one that fits the actions."""
     asked = layers.merge(*(_without_empty_sections(layer, RunSettings) for layer in given))
+    named = _algorithm_name(asked) if "name" in asked.get("algorithm", {}) else None
+    preset = preset or (ALGORITHMS[named].preset if named else None)
     base = layers.from_preset(preset) if preset else {}
     env = _checked(EnvSettings, layers.merge(base, asked).get("env", {}), "env.")
     env = env.model_copy(update={"id": absolute(env.id)})

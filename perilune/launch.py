@@ -81,9 +81,8 @@ def launch(ledger: Ledger, spaces: Spaces, folder: RunFolder, start: Start, loca
         display.say(
             f"{ledger.status} at {ledger.totals.env_steps:,} steps after {ledger.seconds:.0f} s{best}"
         )
-        display.say(
-            f"next     perilune {'eval' if ledger.status == 'finished' else 'resume'} {folder.path}"
-        )
+        command = "eval" if ledger.status == "finished" else "resume"
+        display.say(f"next     perilune {command} {folder.path}")
 
 
 class _StopRequests:

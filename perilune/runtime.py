@@ -16,7 +16,7 @@ from perilune_core.errors import RunFailed
 from perilune_core.reports import Role
 
 SLICE_SECONDS = 0.4
-LOCAL_SLICE_STEPS = 1000
+LOCAL_SLICE_STEPS = 100
 
 
 class Failure(NamedTuple):

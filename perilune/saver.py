@@ -1,4 +1,4 @@
-"""Takes checkpoints beside training: the learner hands over its state, and a thread does the rest."""
+"""Checkpoints beside training: the learner hands over its state, and a thread does the rest."""
 
 import time
 from concurrent.futures import Future

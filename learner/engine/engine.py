@@ -15,7 +15,7 @@ from ..algorithms.algorithm import Algorithm, Transitions
 from ..algorithms.optimizer import Adam
 from . import launch
 
-GPU_UPDATES_PER_LAUNCH = 8
+UPDATES_PER_LAUNCH = {"cpu": 1, "cuda": 8}
 # Multiply-adds in the largest product that make one more thread worth waking.
 _WORK_PER_THREAD = 4_000_000
 _MAX_THREADS = 8
@@ -41,10 +41,13 @@ class Engine:
         work = batch_size * max(math.prod(shape) for net in networks for shape in net.shapes)
         worthwhile = 1 if gpu else max(1, work // _WORK_PER_THREAD)
         self.threads = settings.threads or min(worthwhile, machine.cores(), _MAX_THREADS)
+        # Adam's moments for a silent unit decay into denormals, which many CPUs handle slowly.
+        # Threads take this setting over as they start.
+        torch.set_flush_denormal(True)
         torch.set_num_threads(self.threads)
 
         self._capture = launch.plain if settings.plain else launch.graphed if gpu else launch.taped
-        self._per_launch = GPU_UPDATES_PER_LAUNCH if gpu else 1
+        self._per_launch = UPDATES_PER_LAUNCH[self.device.type]
         self._launches: dict[tuple[int, int], tuple[Tensor, launch.Launch]] = {}
         self._shapes: list[tuple[int, ...]] = []
 
@@ -83,7 +86,8 @@ class Engine:
         ]
 
         def updates() -> launch.Results:
-            losses, errors = {}, []
+            losses: launch.Results = {}
+            errors = []
             for offset, batch in enumerate(batches):
                 results = self.algorithm.update(batch, (phase + offset) % self.algorithm.period)
                 losses |= {name: value.detach() for name, value in results.items()}

@@ -16,16 +16,15 @@ def plain(updates: Launch) -> Launch:
 
 
 def taped(updates: Launch) -> Launch:
-    tape = Tape()
-    results: Results = {}
+    tape: Tape | None = None
 
     def launch() -> Results:
-        if results:
-            tape.replay()
+        nonlocal tape
+        if tape is None:
+            tape = Tape(updates)
         else:
-            with tape:
-                results.update(updates())
-        return results
+            tape.replay()
+        return tape.result
 
     return launch
 

@@ -1,7 +1,7 @@
 """The CPU's counterpart of a CUDA graph: run a function once, then replay its kernels.
 
 Replay has no autograd, no views, no allocation and none of the function's own Python. Each kernel
-writes into the tensor that it returned the first time, so every view of that tensor stays valid.
+writes into a tensor that was set aside for it, so every view of that tensor stays valid.
 """
 
 from collections.abc import Callable
@@ -13,23 +13,45 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from .calls import Call, memory, share_memory, tensors
+
 aten = torch.ops.aten
 Kernel = Callable[[], object]
 
+_EMPTY = {aten.empty, aten.empty_like, aten.new_empty, aten.empty_strided}
 # These read only the shape of their argument.
-_SHAPE_ONLY = {
-    aten.empty_like, aten.new_empty, aten.ones_like, aten.zeros_like, aten.new_zeros, aten.new_ones
-}  # fmt: skip
+_FILLED = {aten.ones_like, aten.zeros_like, aten.new_zeros, aten.new_ones}
 _COPIES = {aten._to_copy, aten.clone}
 
 
-class Tape(TorchDispatchMode):
-    """Records what runs inside `with tape:`, which takes effect as usual."""
+class Tape:
+    """Runs `function` once. `result` is what it returned, which each replay fills in anew."""
 
+    def __init__(self, function: Callable[[], Any]) -> None:
+        with _Recorder() as recorder:  # type: ignore[no-untyped-call]
+            self.result = function()
+        changed = {memory(tensor) for call in recorder.calls for tensor in call.changed}
+        kept = {memory(tensor) for tensor in tensors(self.result)}
+        calls = []
+        for call in recorder.calls:
+            made = {memory(tensor) for tensor in call.made}
+            if _is_constant(call) and not made & changed:
+                kept |= made
+            elif made or (call.changed and torch.Tag.inplace_view not in call.op.tags):
+                calls.append(call)
+        share_memory(calls, kept)
+        self._kernels = [_kernel(call) for call in calls if call.op.overloadpacket not in _EMPTY]
+
+    def replay(self) -> None:
+        with torch.inference_mode():
+            for kernel in self._kernels:
+                kernel()
+
+
+class _Recorder(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._calls: list[tuple[Any, Any, dict[str, Any], Any]] = []
-        self._kernels: list[Kernel] = []
+        self.calls: list[Call] = []
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -42,57 +64,26 @@ class Tape(TorchDispatchMode):
         if not all(isinstance(leaf, Tensor | None) for leaf in tree_leaves(result)):
             raise RuntimeError(f"{op} reads a value into Python, so the update cannot be captured")
         # Detached aliases keep their shapes, whatever is later done to the originals in place.
-        self._calls.append(tree_map_only(Tensor, Tensor.detach, (op, args, kwargs or {}, result)))
+        self.calls.append(
+            tree_map_only(Tensor, Tensor.detach, Call(op, args, kwargs or {}, result))
+        )
         return result
 
-    def __exit__(self, *details: Any) -> None:
-        super().__exit__(*details)  # type: ignore[no-untyped-call]
-        changed = {
-            _memory(tensor)
-            for op, args, kwargs, _ in self._calls
-            for tensor in _written(op, args, kwargs)
-        }
-        for op, args, kwargs, result in self._calls:
-            inputs, outputs = _memories((args, kwargs)), _memories(result)
-            if op._schema.is_mutable:
-                if torch.Tag.inplace_view not in op.tags:
-                    self._kernels.append(partial(op._op, *args, **kwargs))
-            elif outputs <= inputs or "empty" in op.__name__:
-                continue  # a view, or memory with nothing in it yet
-            elif inputs and op.overloadpacket not in _SHAPE_ONLY:
-                self._kernels.append(_writing_into(result, op, args, kwargs))
-            elif outputs & changed:  # a constant needs making again only if it is overwritten
-                self._kernels.append(partial(_copy_result, result, partial(op, *args, **kwargs)))
-        self._calls.clear()
 
-    def replay(self) -> None:
-        with torch.inference_mode():
-            for kernel in self._kernels:
-                kernel()
+def _is_constant(call: Call) -> bool:
+    return not call.inputs or call.op.overloadpacket in _FILLED
 
 
-def _memory(tensor: Tensor) -> int:
-    return tensor.untyped_storage().data_ptr()
-
-
-def _memories(tree: Any) -> set[int]:
-    return {_memory(leaf) for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)}
-
-
-def _written(op: Any, args: Any, kwargs: dict[str, Any]) -> list[Tensor]:
-    parameters = op._schema.arguments
-    values = dict(zip((parameter.name for parameter in parameters), args, strict=False)) | kwargs
-    written = [values.get(parameter.name) for parameter in parameters if parameter.is_write]
-    return [leaf for leaf in tree_leaves(written) if isinstance(leaf, Tensor)]
-
-
-def _writing_into(result: Any, op: Any, args: Any, kwargs: dict[str, Any]) -> Kernel:
+def _kernel(call: Call) -> Kernel:
+    op, args, kwargs, result = call
+    if op._schema.is_mutable:
+        return partial(op._op, *args, **kwargs)
     if op.overloadpacket in _COPIES:
         return partial(result.copy_, args[0])
     variant, names = _out_variant(op)
     outputs = result if isinstance(result, tuple) else (result,)
     if variant is None or any(output is None for output in outputs):
-        return partial(_copy_result, result, partial(op._op, *args, **kwargs))
+        return partial(_copy_result, outputs, partial(op._op, *args, **kwargs))
     return partial(variant._op, *args, **kwargs, **dict(zip(names, outputs, strict=True)))
 
 
@@ -109,9 +100,8 @@ def _out_variant(op: Any) -> tuple[Any, list[str]]:
     return None, []
 
 
-def _copy_result(result: Any, compute: Kernel) -> None:
-    fresh: Any = compute()
-    pairs = [(result, fresh)] if isinstance(result, Tensor) else zip(result, fresh, strict=True)
-    for kept, new in pairs:
+def _copy_result(outputs: tuple[Tensor | None, ...], compute: Callable[[], Any]) -> None:
+    fresh = compute()
+    for kept, new in zip(outputs, fresh if isinstance(fresh, tuple) else [fresh], strict=True):
         if kept is not None:
             kept.copy_(new)

@@ -1,4 +1,5 @@
 # The default for discrete actions: double, dueling DQN with n-step returns.
+env: LunarLander-v3
 steps: 100_000
 algorithm:
   name: dqn

@@ -10,6 +10,7 @@ algorithm:
   initial_temperature: 0.02
   reward_scale: auto
   normalize_observations: true
+  exploration: {kind: policy}
 replay:
   warmup_steps: 5_000
   updates_per_step: 0.2

@@ -20,7 +20,7 @@ _library.define(  # type: ignore[no-untyped-call]
 )
 
 
-@torch.library.impl(_library, "firing_backward", "CPU")  # type: ignore[untyped-decorator]
+@torch.library.impl(_library, "firing_backward", "CPU")
 def _firing_backward(
     grad: Tensor,
     x: Tensor,
@@ -32,7 +32,7 @@ def _firing_backward(
     for member, activity in enumerate(y.sum(1)):
         firing = activity.nonzero()[:, 0]
         gather = len(firing) < _WORTH_GATHERING * len(activity)
-        used = grad[member].gather(1, firing.expand(x.shape[1], -1)) if gather else grad[member]
+        used = grad[member].index_select(1, firing) if gather else grad[member]
         if grad_x is not None:
             rows = weight[member].index_select(0, firing) if gather else weight[member]
             torch.mm(used, rows, out=grad_x[member])

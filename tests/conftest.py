@@ -1,0 +1,61 @@
+import re
+import subprocess
+
+import psutil
+import pytest
+from hypothesis import HealthCheck, settings
+
+pytest.register_assert_rewrite("tests.support")
+
+from tests.support import PERILUNE, LiveRun  # noqa: E402
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=60,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def private_state(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "run"
+
+
+@pytest.fixture
+def start(out):
+    """Starts a command in the background whose run folder is `out`."""
+    runs = []
+
+    def started(*arguments, **options):
+        runs.append(LiveRun(out, [PERILUNE, *map(str, arguments)], **options))
+        return runs[-1]
+
+    yield started
+    for run in runs:
+        run.kill()
+
+
+@pytest.fixture
+def standalone():
+    """Starts `perilune replay-server`, and gives its process and port."""
+    servers = []
+
+    def started(port=0):
+        command = [PERILUNE, "replay-server", "--port", str(port), "--capacity", "1000000"]
+        servers.append(psutil.Popen(command, stdout=subprocess.PIPE, text=True))
+        return servers[-1], int(re.search(r":(\d+),", servers[-1].stdout.readline())[1])
+
+    yield started
+    for server in servers:
+        if server.poll() is None:
+            server.terminate()
+            assert server.wait(20) == 0

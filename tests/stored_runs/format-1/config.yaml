@@ -1,0 +1,65 @@
+env:
+  id: Pendulum-v1
+  kwargs: {}
+algorithm:
+  name: td3
+  gamma: 0.99
+  batch_size: 256
+  n_step: 5
+  hidden:
+  - 8
+  - 8
+  layer_norm: false
+  learning_rate: 0.003
+  final_learning_rate: 0.0
+  reward_scale: auto
+  normalize_observations: true
+  exploration:
+    kind: gaussian
+    scale: 0.1
+    ladder_to: 0.6
+    decay_from:
+    decay_steps: 10000
+  tau: 0.05
+  actor_learning_rate_scale: 1.0
+  saturation_penalty: 0.001
+  twin_critics: true
+  target_noise: 0.1
+  target_noise_clip: 0.5
+  policy_delay: 2
+steps: 300
+seed: 0
+stop_at_return:
+workers:
+  count: 1
+  envs: 8
+  hang_seconds: 60.0
+  max_growth_mb:
+learner:
+  device: auto
+  precision: auto
+  threads:
+  plain: false
+replay:
+  capacity: 1000000
+  warmup_steps: 100
+  updates_per_step: 0.25
+  max_policy_lag: 256
+  priority_exponent: 0.6
+  importance_exponent: 0.4
+  host: 127.0.0.1
+  port: 0
+  address:
+  token_file:
+  tls_certificate:
+  tls_key:
+evaluation:
+  every_steps: 200
+  episodes: 1
+  skip_when_behind: true
+checkpoint:
+  every_seconds: 60.0
+  snapshot_every_steps: 200
+metrics:
+  host: 127.0.0.1
+  port: 0
