@@ -78,9 +78,8 @@ def launch(ledger: Ledger, spaces: Spaces, folder: RunFolder, start: Start, loca
             folder.addresses.unlink(missing_ok=True)
             folder.tokens.unlink(missing_ok=True)
         best = "" if ledger.best_return is None else f", best return {ledger.best_return:.1f}"
-        display.say(
-            f"{ledger.status} at {ledger.totals.env_steps:,} steps after {ledger.seconds:.0f} s{best}"
-        )
+        reached = f"{ledger.totals.env_steps:,} steps after {ledger.seconds:.0f} s"
+        display.say(f"{ledger.status} at {reached}{best}")
         command = "eval" if ledger.status == "finished" else "resume"
         display.say(f"next     perilune {command} {folder.path}")
 

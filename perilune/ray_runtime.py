@@ -122,12 +122,13 @@ def embedded_ray(processes: int) -> Iterator[RayRuntime]:
 def _start(home: str, processes: int) -> None:
     import ray
 
-    # Even with the dashboard off, Ray starts its server for usage reports and waits for it.
-    with (
-        mock.patch.object(ray._private.node.Node, "start_api_server"),
-        mock.patch.object(ray._private.node.Node, "start_log_monitor"),
-        mock.patch.object(ray._private.node.Node, "start_monitor"),
-    ):
+    with contextlib.ExitStack() as stack:
+        # Even with the dashboard off, Ray starts its server for usage reports and waits for it.
+        # Nor has one machine a use for the log shipper, the autoscaler or Ray's own death notices.
+        node, driver = ray._private.node.Node, ray._private.worker
+        for name in ("start_api_server", "start_log_monitor", "start_monitor"):
+            stack.enter_context(mock.patch.object(node, name, create=True))
+        stack.enter_context(mock.patch.object(driver, "listen_error_messages", create=True))
         ray.init(
             address="local",
             num_cpus=processes,  # how many processes Ray starts ahead of need

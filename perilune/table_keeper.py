@@ -70,8 +70,11 @@ class TableKeeper:
             rows = pb.Rows()
             wire.put_priorities(rows.priorities, priorities["ids"], priorities["values"])
             self._call("LoadRows", rows)
-        self._call("OpenTable", self._id)
+        self.open()
         return self.stats()
+
+    def open(self) -> None:
+        self._call("OpenTable", self._id)
 
     def save(self, checkpoints: Checkpoints) -> SavedTable:
         """Store the rows that the newest checkpoint lacks, while training goes on.

@@ -25,13 +25,27 @@ def test_the_default_is_the_fast_preset_on_the_continuous_lander():
 def test_the_reference_preset_is_the_study():
     settings = with_sets(preset="reference")
     study = {
-        "steps": 1_000_000, "algorithm.hidden": (400, 300), "algorithm.gamma": 0.99, "algorithm.tau": 0.005,
-        "algorithm.learning_rate": 1e-3, "algorithm.final_learning_rate": None, "algorithm.batch_size": 256,
-        "algorithm.n_step": 1, "algorithm.twin_critics": False, "algorithm.target_noise": 0, "algorithm.policy_delay": 1,
-        "algorithm.exploration.scale": 0.1, "algorithm.reward_scale": 1, "algorithm.normalize_observations": False,
-        "replay.capacity": 1_000_000, "replay.warmup_steps": 10_000, "replay.updates_per_step": 1,
-        "evaluation.every_steps": 10_000, "evaluation.episodes": 10, "evaluation.skip_when_behind": False,
-    }  # fmt: skip
+        "steps": 1_000_000,
+        "algorithm.hidden": (400, 300),
+        "algorithm.gamma": 0.99,
+        "algorithm.tau": 0.005,
+        "algorithm.learning_rate": 1e-3,
+        "algorithm.final_learning_rate": None,
+        "algorithm.batch_size": 256,
+        "algorithm.n_step": 1,
+        "algorithm.twin_critics": False,
+        "algorithm.target_noise": 0,
+        "algorithm.policy_delay": 1,
+        "algorithm.exploration.scale": 0.1,
+        "algorithm.reward_scale": 1,
+        "algorithm.normalize_observations": False,
+        "replay.capacity": 1_000_000,
+        "replay.warmup_steps": 10_000,
+        "replay.updates_per_step": 1,
+        "evaluation.every_steps": 10_000,
+        "evaluation.episodes": 10,
+        "evaluation.skip_when_behind": False,
+    }
     assert study.items() <= layers.flatten(settings.model_dump()).items()
 
 

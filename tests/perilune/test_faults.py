@@ -177,7 +177,9 @@ def test_nan_stops_the_run_and_is_never_saved(train, out, tmp_path):
 def test_a_full_disk_leaves_the_checkpoint_before_usable(tmp_path):
     disk, copy = tmp_path / "disk", tmp_path / "copy"
     disk.mkdir()
-    script = 'mount -t tmpfs -o size=600k tmpfs "$0" && { "$@"; code=$?; cp -r "$0/run" copy; exit $code; }'
+    script = (
+        'mount -t tmpfs -o size=600k tmpfs "$0" && { "$@"; s=$?; cp -r "$0/run" copy; exit $s; }'
+    )
     train = toy_command("Homing", disk / "run", "steps=1e9", "checkpoint.every_seconds=0.5")
     command = [
         "unshare",

@@ -1,0 +1,46 @@
+PYTHON ?= python3
+BIN := .venv/bin
+ROWS ?= solve rate share replay collection final scores curves checkpoint
+# Stubs refuse a protobuf older than their generator, so it is as old as our declared floor.
+PROTOC := .venv-protoc/bin/python -m grpc_tools.protoc -Ireplay_server/stubs=protos protos/*.proto
+
+.PHONY: run install test test-slow lint stubs bench chaos
+
+run: install
+	$(BIN)/perilune train $(ARGS)
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+.venv-protoc/installed:
+	$(PYTHON) -m venv .venv-protoc
+	.venv-protoc/bin/pip install grpcio-tools==1.71.0
+	touch $@
+
+test: install
+	$(BIN)/pytest -m 'not slow'
+
+test-slow: install
+	$(BIN)/pytest -m slow
+
+lint: install .venv-protoc/installed
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	rm -rf build/stubs && mkdir -p build/stubs
+	$(PROTOC) --python_out=build/stubs --pyi_out=build/stubs
+	diff -r -x '__*' build/stubs/replay_server/stubs replay_server/stubs
+
+stubs: .venv-protoc/installed
+	$(PROTOC) --python_out=. --pyi_out=.
+
+bench: install
+	$(BIN)/python -m benchmarks $(ROWS)
+
+chaos: install
+	$(BIN)/python -m benchmarks chaos soak

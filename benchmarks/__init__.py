@@ -1,0 +1,1 @@
+"""Measurements. `python -m benchmarks ROW...` takes them and rewrites their tables in docs/."""

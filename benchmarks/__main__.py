@@ -1,0 +1,46 @@
+import argparse
+import json
+import re
+from collections.abc import Callable
+from datetime import date
+
+from benchmarks import data_plane, learning, reliability, speed
+from benchmarks.harness import ROOT, Table
+from perilune_core import machine
+
+ROWS: dict[str, Callable[[], Table]] = {
+    "solve": speed.solve,
+    "rate": speed.rate,
+    "share": speed.share,
+    "replay": data_plane.replay,
+    "collection": data_plane.collection,
+    "final": learning.final,
+    "scores": learning.scores,
+    "curves": learning.curves,
+    "checkpoint": reliability.checkpoint,
+    "chaos": reliability.chaos,
+    "soak": reliability.soak,
+}
+
+
+def publish(row: str, table: Table) -> None:
+    """Replace what stands between the row's two markers, in whichever page has them."""
+    hardware = f"{machine.cores()} cores of {machine.processor()}"
+    hardware += f", {'with' if machine.has_bfloat16() else 'no'} bfloat16"
+    head, *body = table.rows
+    lines = [
+        "| " + " | ".join(map(str, line)) + " |" for line in [head, ["---"] * len(head), *body]
+    ]
+    method = f"{table.outcome} `make bench ROWS={row}`, on {hardware}, {date.today()}."
+    text = "\n".join([*lines, "", method.strip()])
+    print(text, flush=True)
+    (ROOT / "benchmarks" / "results" / f"{row}.json").write_text(json.dumps(table.raw) + "\n")
+    between = re.compile(f"(?<=<!-- {row} -->\n).*?(?=<!-- end -->)", re.DOTALL)
+    for page in (ROOT / "docs").glob("*.md"):
+        page.write_text(between.sub(lambda _: text + "\n", page.read_text()))
+
+
+parser = argparse.ArgumentParser(description="Take measurements and rewrite their tables in docs/.")
+parser.add_argument("rows", nargs="+", choices=ROWS)
+for name in parser.parse_args().rows:
+    publish(name, ROWS[name]())

@@ -1,0 +1,85 @@
+"""Running Perilune as a user does, and the peers in environments of their own."""
+
+import contextlib
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from perilune.run_folder import Record, RunFolder, read_json
+
+ROOT = Path(__file__).parent.parent
+PERILUNE = [sys.executable, "-m", "perilune"]
+# No setting was chosen on these.
+SEEDS = (101, 102, 103, 104, 105)
+
+
+class Table(NamedTuple):
+    rows: list[list[Any]]  # the first is the heading
+    raw: Any
+    outcome: str = ""
+
+
+class Run:
+    def __init__(self, path: Path, arguments: str) -> None:
+        self.folder = RunFolder(path)
+        self._start("train", "--out", str(path), *arguments.split())
+
+    def resume(self, arguments: str) -> None:
+        self.process.wait()
+        self._start("resume", str(self.folder.path), *arguments.split())
+
+    def _start(self, *arguments: str) -> None:
+        self._began = time.perf_counter()
+        self.process = subprocess.Popen([*PERILUNE, *arguments], stdout=subprocess.DEVNULL)
+
+    def finish(self) -> Record:
+        """The summary, with `command_seconds` from the start of the process to its end."""
+        if self.process.wait():
+            raise RuntimeError(f"{self.process.args!r} failed")
+        return read_json(self.folder.summary) | {
+            "command_seconds": time.perf_counter() - self._began
+        }
+
+    def held_out(self, checkpoint: str, episodes: int = 50) -> Record:
+        options = ["--checkpoint", checkpoint, "--episodes", str(episodes), "--json"]
+        scores: Record = output_of([*PERILUNE, "eval", str(self.folder.path), *options])
+        return scores
+
+
+@contextlib.contextmanager
+def train(arguments: str) -> Iterator[Run]:
+    with tempfile.TemporaryDirectory() as folder:
+        run = Run(Path(folder, "run"), arguments)
+        try:
+            yield run
+        finally:
+            run.process.terminate()
+            run.process.wait()
+
+
+def peer(script: str, *arguments: object, prefix: tuple[str, ...] = ()) -> Any:
+    """Run a script of benchmarks/peers, first installing its requirements if need be."""
+    folder, environment = ROOT / "benchmarks" / "peers", ROOT / f".venv-{script}"
+    python = str(environment / "bin" / "python")
+    if not (environment / "installed").exists():
+        subprocess.run([sys.executable, "-m", "venv", environment], check=True)
+        subprocess.run(
+            [python, "-m", "pip", "install", "-qr", folder / f"{script}.txt"], check=True
+        )
+        (environment / "installed").touch()
+    return output_of([*prefix, python, str(folder / f"{script}.py"), *map(str, arguments)])
+
+
+def output_of(command: list[str]) -> Any:
+    result = json.loads(subprocess.check_output(command).splitlines()[-1])
+    print(*command[-6:], "->", result, file=sys.stderr, flush=True)
+    return result
+
+
+def listed(values: list[float], digits: int = 0) -> str:
+    return ", ".join(f"{value:.{digits}f}" for value in values)

@@ -1,0 +1,88 @@
+"""What the presets learn."""
+
+import math
+from concurrent.futures import ThreadPoolExecutor
+from statistics import mean, median
+
+from benchmarks.harness import SEEDS, Table, listed, train
+from perilune.run_folder import Record
+from perilune_core import machine
+
+# RL Baselines3 Zoo's scores, but for BipedalWalker, where 300 is the environment's own threshold.
+PUBLISHED = [
+    ("Pendulum-v1", "pendulum", 20_000, -152),
+    ("MountainCarContinuous-v0", "mountain-car", 50_000, 93),
+    ("CartPole-v1", "dqn", 50_000, 500),
+    ("LunarLander-v3", "dqn", 100_000, 154),
+    ("BipedalWalker-v3", "bipedal-walker", 500_000, 300),
+]
+EPISODES = 50
+PATHS = {
+    "plain float32": "learner.plain=true",
+    "tuned float32": "learner.precision=float32",
+    "tuned bfloat16": "learner.precision=bfloat16",
+}
+
+
+def final() -> Table:
+    raw = []
+    for seed in SEEDS:
+        with train(f"--seed {seed}") as run:
+            raw.append(
+                {"seconds": run.finish()["command_seconds"]} | {"held_out": run.held_out("last")}
+            )
+    returns = [result["held_out"]["return_mean"] for result in raw]
+    seconds = [result["seconds"] for result in raw]
+    landed = [100 * result["held_out"]["success_rate"] for result in raw]
+    rows = [
+        ["", f"Seeds {SEEDS[0]} to {SEEDS[-1]}", "Result"],
+        ["Return", listed(returns, 1), f"mean **{mean(returns):.1f}**, lowest {min(returns):.1f}"],
+        ["Landed, %", listed(landed), f"mean {mean(landed):.0f}"],
+        ["Whole command, seconds", listed(seconds), f"longest {max(seconds):.0f}"],
+    ]
+    return Table(rows, raw)
+
+
+def scores() -> Table:
+    def score(job: tuple[str, str, int, int]) -> Record:
+        env, preset, steps, seed = job
+        options = f"--local --set evaluation.every_steps={steps} --set evaluation.episodes=1"
+        with train(f"--preset {preset} --env {env} --steps {steps} --seed {seed} {options}") as run:
+            run.finish()
+            return run.held_out("last", EPISODES)
+
+    jobs = [(env, preset, steps, seed) for env, preset, steps, _ in PUBLISHED for seed in SEEDS[:3]]
+    with ThreadPoolExecutor(machine.cores() + 1) as pool:
+        raw = list(pool.map(score, jobs[::-1]))[::-1]  # the longest first
+    rows = [["Environment", "Preset", "Steps", "3 seeds", "Median ± standard error", "To match"]]
+    for index, (env, preset, steps, published) in enumerate(PUBLISHED):
+        results = raw[3 * index : 3 * index + 3]
+        middle = sorted(results, key=lambda result: result["return_mean"])[1]
+        error = middle["return_std"] / math.sqrt(EPISODES - 1)
+        seeds = listed([result["return_mean"] for result in results], 1)
+        ours = f"**{middle['return_mean']:.1f}** ± {error:.1f}"
+        rows.append([env, f"`{preset}`", f"{steps:,}", seeds, ours, str(published)])
+    return Table(rows, raw)
+
+
+def curves() -> Table:
+    """Networks just wide enough for every tuned path to act on them."""
+    common = (
+        "--local --preset pendulum --steps 8000 --set algorithm.hidden=[128,128] "
+        "--set learner.threads=1 --set evaluation.every_steps=1000"
+    )
+
+    def curve(job: tuple[str, int]) -> list[float]:
+        with train(f"{common} --set {job[0]} --seed {job[1]}") as run:
+            run.finish()
+            return [line["return_mean"] for line in run.folder.read_evaluations()]
+
+    with ThreadPoolExecutor(machine.cores()) as pool:
+        raw = {
+            name: list(pool.map(curve, [(path, seed) for seed in SEEDS[:3]]))
+            for name, path in PATHS.items()
+        }
+    rows = [["Steps", *(f"{thousands}k" for thousands in range(1, 9))]]
+    for name, runs in raw.items():
+        rows.append([name, *(f"{median(point):.0f}" for point in zip(*runs, strict=True))])
+    return Table(rows, raw)

@@ -1,0 +1,71 @@
+"""The whole service beside its peers. Ours and theirs take turns, and medians are compared."""
+
+from collections import defaultdict
+from statistics import mean, median
+
+from benchmarks.harness import SEEDS, Table, listed, peer, train
+
+ROUNDS = 3
+UPDATES = 2500
+PEER_UPDATES = 1024
+SHAPES = {
+    "ddpg": "--preset reference",
+    "td3": "--preset reference --algorithm td3",
+    "sac": "--preset reference --algorithm sac --set algorithm.hidden=[256,256]",
+}
+PEERS = {"ddpg": ["stable_baselines3", "sbx"], "td3": ["sbx"], "sac": ["sbx"]}
+NAMES = {"stable_baselines3": "Stable-Baselines3", "sbx": "SBX"}
+
+
+def solve() -> Table:
+    raw: dict[str, list[float]] = defaultdict(list)
+    for seed in SEEDS:
+        with train(f"--stop-at-return 200 --seed {seed}") as run:
+            raw["ours"].append(run.finish()["command_seconds"])
+            raw["held_out"].append(run.held_out("best")["return_mean"])
+        raw["peer"].append(peer("trainers", "solve", "sbx", seed))
+    ours, theirs = median(raw["ours"]), median(raw["peer"])
+    rows = [
+        ["", f"Seeds {SEEDS[0]} to {SEEDS[-1]}", "Result"],
+        ["Perilune, seconds", listed(raw["ours"]), f"median **{ours:.0f}**"],
+        ["SBX PPO, seconds", listed(raw["peer"]), f"median {theirs:.0f}"],
+        ["Share of the peer's time", "", f"**{ours / theirs:.2f}**"],
+        [
+            "Held-out return where it stopped",
+            listed(raw["held_out"]),
+            f"mean {mean(raw['held_out']):.0f}",
+        ],
+    ]
+    return Table(rows, raw)
+
+
+def rate() -> Table:
+    """Each side uses a GPU if its own installation finds one."""
+    raw: dict[str, list[float]] = defaultdict(list)
+    for seed in SEEDS[:ROUNDS]:
+        for algorithm, shape in SHAPES.items():
+            with train(f"{shape} --steps {10_000 + UPDATES} --seed {seed}") as run:
+                raw[algorithm].append(run.finish()["updates_per_second"])
+            for library in PEERS[algorithm]:
+                speed = peer("trainers", "rate", library, algorithm, PEER_UPDATES)
+                raw[f"{algorithm} {library}"].append(speed)
+    rows = [["Algorithm", "Perilune, updates/s", "Peer", "Peer, updates/s", "Ratio of medians"]]
+    for algorithm, libraries in PEERS.items():
+        for library in libraries:
+            ours, theirs = raw[algorithm], raw[f"{algorithm} {library}"]
+            ratio = f"**{median(ours) / median(theirs):.2f}**"
+            rows.append([algorithm.upper(), listed(ours), NAMES[library], listed(theirs), ratio])
+    return Table(rows, raw)
+
+
+def share() -> Table:
+    arguments = f"--preset reference --steps {10_000 + UPDATES // 2} --seed {SEEDS[0]}"
+    with train(arguments) as run:
+        alone = run.finish()["updates_per_second"]
+    with train(arguments) as first, train(arguments) as second:
+        both = [run.finish()["updates_per_second"] for run in (first, second)]
+    rows = [
+        ["Alone, updates/s", "Two at once, updates/s", "Share that each keeps"],
+        [f"{alone:.0f}", listed(both), listed([speed / alone for speed in both], 2)],
+    ]
+    return Table(rows, {"alone": alone, "both": both})
