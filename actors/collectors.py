@@ -12,7 +12,7 @@ from perilune_core.spaces import Spaces
 from perilune_core.weights import Weights
 
 from .environment_pool import EnvironmentPool
-from .exploration import decayed, ladder, make_exploration
+from .exploration import KINDS, decayed, ladder
 
 
 class Collector(Protocol):
@@ -42,7 +42,7 @@ class TransitionCollector:
         self._algorithm, self._spaces, self._rng = settings.algorithm, spaces, rng
         exploration, workers = settings.algorithm.exploration, settings.workers
         self._pool = EnvironmentPool(settings.env, spaces, workers.envs, rng)
-        self._exploration = make_exploration(exploration.kind, workers.envs, rng)
+        self._exploration = KINDS[exploration.kind](workers.envs, rng)
         self._ladder = self._scales = ladder(exploration, index, workers.count, workers.envs)
         self._policy: Policy | None = None
         self._steps: list[Arrays] = []

@@ -47,13 +47,13 @@ class _Flight:
     def __init__(self, settings: EnvSettings, spaces: Spaces, seed: int, tail: int) -> None:
         # A new environment each time: some keep state through a seeded reset.
         self.env, self.episode = make_env(settings), Episode()
-        self._limit, self._tail = _lift_time_limit(self.env), tail
+        self._limits, self._tail, self._within = _lift_time_limits(self.env), tail, True
         self._dtype = spaces.observation.dtype
         self.observation = np.array(self.env.reset(seed=seed)[0], self._dtype)
 
     def advance(self, action: Array, env_action: Array, log_density: float) -> bool:
         """Take one step, and say whether there is another."""
-        episode, within = self.episode, len(self.episode.rewards) < self._limit
+        episode, within = self.episode, self._within
         if within:
             episode.observations.append(self.observation)
             episode.actions.append(action)
@@ -63,9 +63,14 @@ class _Flight:
         episode.log_densities.append(log_density)
         episode.terminated = bool(terminated)
         episode.cut_short = bool(truncated and not terminated)
-        if within and (terminated or truncated or episode.length == self._limit):
+        # A wrapper counts its own steps, which under action repeat are more than ours.
+        self._within = (bool(self._limits) or episode.length < FALLBACK_LIMIT) and all(
+            (wrapper._elapsed_steps or 0) < limit for wrapper, limit in self._limits
+        )
+        if within and (terminated or truncated or not self._within):
             episode.success = _succeeded(self.env, episode, info)
-        return not (terminated or truncated) and len(episode.rewards) < self._limit + self._tail
+        more = self._within or len(episode.rewards) < episode.length + self._tail
+        return more and not (terminated or truncated)
 
 
 def fly(
@@ -96,15 +101,15 @@ def fly(
     return episodes
 
 
-def _lift_time_limit(env: Env) -> int:
-    """Take over from the TimeLimit wrappers, and return the limit that they would have set."""
+def _lift_time_limits(env: Env) -> list[tuple[gym.wrappers.TimeLimit[Any, Any], int]]:
+    """Keep the TimeLimit wrappers from ending an episode. Returns each with the limit it had."""
     limits = []
     while isinstance(env, gym.Wrapper):
         if isinstance(env, gym.wrappers.TimeLimit):
-            limits.append(env._max_episode_steps)
+            limits.append((env, env._max_episode_steps))
             env._max_episode_steps = sys.maxsize
         env = env.env
-    return min(limits, default=FALLBACK_LIMIT)
+    return limits
 
 
 def _succeeded(env: Env, episode: Episode, info: dict[str, Any]) -> bool | None:

@@ -1,7 +1,5 @@
 """How a worker strays from its policy. Actions are in the network's units."""
 
-from typing import Protocol
-
 import numpy as np
 
 from perilune_core.arrays import Array
@@ -12,24 +10,23 @@ from perilune_core.settings import ExplorationSettings
 ORNSTEIN_UHLENBECK_THETA = 0.15
 
 
-class Exploration(Protocol):
+class Exploration:
+    def __init__(self, envs: int, rng: np.random.Generator) -> None:
+        self._envs, self._rng = envs, rng
+
     def act(self, policy: Policy, observations: Array, scales: Array, starts: Array) -> Array:
         """Act in the first few environments. `starts` marks those that begin an episode."""
+        raise NotImplementedError
 
 
-class Gaussian:
-    def __init__(self, envs: int, rng: np.random.Generator) -> None:
-        self._rng = rng
-
+class Gaussian(Exploration):
     def act(self, policy: Policy, observations: Array, scales: Array, starts: Array) -> Array:
         best = policy.best(observations)
         return _clipped(best + scales[:, None] * self._rng.standard_normal(best.shape))
 
 
-class OrnsteinUhlenbeck:
-    def __init__(self, envs: int, rng: np.random.Generator) -> None:
-        self._envs, self._rng = envs, rng
-        self._noise: Array | None = None
+class OrnsteinUhlenbeck(Exploration):
+    _noise: Array | None = None
 
     def act(self, policy: Policy, observations: Array, scales: Array, starts: Array) -> Array:
         best = policy.best(observations)
@@ -42,31 +39,23 @@ class OrnsteinUhlenbeck:
         return _clipped(best + noise)
 
 
-class EpsilonGreedy:
-    def __init__(self, envs: int, rng: np.random.Generator) -> None:
-        self._rng = rng
-
+class EpsilonGreedy(Exploration):
     def act(self, policy: Policy, observations: Array, scales: Array, starts: Array) -> Array:
         random = policy.actions.random(self._rng, len(scales))
         return np.where(self._rng.random(len(scales)) < scales, random, policy.best(observations))
 
 
-class Sampling:
-    def __init__(self, envs: int, rng: np.random.Generator) -> None:
-        self._rng = rng
-
+class Sampling(Exploration):
     def act(self, policy: Policy, observations: Array, scales: Array, starts: Array) -> Array:
         return policy.sample(observations, self._rng)[0]
 
 
-def make_exploration(kind: str, envs: int, rng: np.random.Generator) -> Exploration:
-    kinds: dict[str, type[Gaussian | OrnsteinUhlenbeck | EpsilonGreedy | Sampling]] = {
-        "gaussian": Gaussian,
-        "ornstein-uhlenbeck": OrnsteinUhlenbeck,
-        "epsilon-greedy": EpsilonGreedy,
-        "policy": Sampling,
-    }
-    return kinds[kind](envs, rng)
+KINDS: dict[str, type[Exploration]] = {
+    "gaussian": Gaussian,
+    "ornstein-uhlenbeck": OrnsteinUhlenbeck,
+    "epsilon-greedy": EpsilonGreedy,
+    "policy": Sampling,
+}
 
 
 def ladder(settings: ExplorationSettings, worker: int, workers: int, envs: int) -> Array:

@@ -2,6 +2,9 @@
 
 import math
 import time
+from collections.abc import Callable
+
+import numpy as np
 
 from perilune_core import seeds
 from perilune_core.reports import WorkerReport
@@ -12,7 +15,7 @@ from replay_server.client import InProcess, Writer, connect
 from replay_server.limiter import updates_per_block
 from replay_server.rpc import Endpoint, Unavailable
 
-from .collectors import Collector, TransitionCollector
+from .collectors import Collector
 
 MAX_CHUNK_STEPS = 2048
 # A slow environment asks for less credit, so that many workers can hold some at once.
@@ -20,13 +23,14 @@ CHUNK_SECONDS = 0.25
 
 
 def chunk_steps(settings: RunSettings, spaces: Spaces) -> int:
-    """As many steps as pay for one block of updates."""
+    """As many steps as pay for one block of updates, and at least one of each environment."""
     ratio, block = (
         settings.replay.updates_per_step,
         updates_per_block(settings.replay.max_policy_lag),
     )
     steps = math.ceil(block / ratio) if ratio else MAX_CHUNK_STEPS
-    return min(steps, MAX_CHUNK_STEPS, wire.rows_per_call(spaces.transition_schema()))
+    fitting = min(steps, MAX_CHUNK_STEPS, wire.rows_per_call(spaces.transition_schema()))
+    return max(fitting, settings.workers.envs)
 
 
 class Worker:
@@ -34,6 +38,7 @@ class Worker:
 
     def __init__(
         self,
+        make_collector: Callable[[RunSettings, Spaces, int, np.random.Generator], Collector],
         settings: RunSettings,
         spaces: Spaces,
         server: Endpoint | InProcess,
@@ -42,12 +47,12 @@ class Worker:
         life: tuple[int, int],
     ) -> None:
         rng = seeds.generator(settings.seed, seeds.Stream.WORKER, index, *life)
-        self._collector: Collector = TransitionCollector(settings, spaces, index, rng)
+        self._collector = make_collector(settings, spaces, index, rng)
         self._connection = connect(server)
         self._writer = Writer(self._connection, name)
         self._envs, self._largest = settings.workers.envs, chunk_steps(settings, spaces)
         self._paced = not isinstance(server, InProcess)  # a local run must not depend on the clock
-        self._wanted = min(self._envs, self._largest) if self._paced else self._largest
+        self._wanted = self._envs if self._paced else self._largest
         self._credit = self._taken = self._episodes_reported = 0
         self._granted_at = self._waited = 0.0
 

@@ -15,9 +15,9 @@ from statistics import median
 
 import numpy as np
 
-from actors.worker import Worker, chunk_steps
+from actors.worker import chunk_steps
 from benchmarks.harness import PERILUNE, Table, peer, train
-from perilune import config, layers
+from perilune import config, layers, roles
 from perilune.table_keeper import TableKeeper
 from perilune_core.arrays import Array
 from perilune_core.environments import make_env
@@ -165,7 +165,7 @@ def collection() -> Table:
     with server(weights) as endpoint:
         bare, worker = (
             bare_stepper(Policy(weights)),
-            Worker(SETTINGS, SPACES, endpoint, "w", 0, (0, 0)),
+            roles.worker(SETTINGS, SPACES, endpoint, "w", 0, (0, 0)),
         )
         acknowledged = partial(Writer(connect(endpoint), "clock").send, 0)
         for _ in range(2 * ROUNDS + 1):

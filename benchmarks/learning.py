@@ -25,7 +25,7 @@ PATHS = {
 
 
 def final() -> Table:
-    raw = []
+    raw: list[Record] = []
     for seed in SEEDS:
         with train(f"--seed {seed}") as run:
             raw.append(

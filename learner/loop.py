@@ -25,6 +25,9 @@ from .engine.engine import Engine
 from .feed import Block, Feed, Scaling
 
 _UPDATES_PER_STEP = 16
+# How often the supervisor gets the state that it would start a new learner from.
+_STATE_SECONDS = 2.0
+_STATE_BYTES_PER_SECOND = 500_000
 
 
 class Learner:
@@ -62,6 +65,8 @@ class Learner:
         self._snapshots: list[Snapshot] = []
         self._waited = 0.0
         self._timed_from: float | None = None
+        self._state: LearnerState | None = None
+        self._state_due = 0.0
 
     @property
     def _updates(self) -> int:
@@ -91,17 +96,18 @@ class Learner:
             seconds=0.0 if since is None else now - since,
             waited_seconds=self._waited,
             hardware=engine.describe(),
+            state=self._state,
         )
-        self._snapshots, self._waited = [], 0.0
+        self._snapshots, self._waited, self._state = [], 0.0, None
         return report
 
-    def save(self) -> tuple[LearnerReport, LearnerState, Snapshot]:
-        """Finish the block in hand, so that the update count and the steps agree."""
-        self._learn(len(self._left))
-        arrays = under("algorithm", self._engine.state())
-        arrays |= under("scaling", self._block.scaling.state())
-        state = LearnerState(self._updates, self._env_steps, arrays)
-        return self.report(), state, self._snapshot()
+    def save(self, final: bool) -> tuple[LearnerReport, Snapshot]:
+        """A report with the state. `final` first ends the block, so updates and steps agree."""
+        if final:
+            self._learn(len(self._left))
+        self._require_finite()
+        self._take_state()
+        return self.report(), self._snapshot()
 
     def close(self) -> None:
         self._prefetcher.shutdown()
@@ -149,15 +155,27 @@ class Learner:
             self._left = self._left[count:]
             if len(self._left):
                 return
-            if not self._engine.is_finite():
-                raise RunFailed(
-                    f"the loss or the weights became NaN or infinite by update {self._updates:,}. "
-                    "Lower algorithm.learning_rate or algorithm.reward_scale."
-                )
+            self._require_finite()
         every, before = self._settings.evaluation.every_steps, self._env_steps
         self._env_steps = self._block.env_steps
         if self._env_steps // every > before // every:
             self._snapshots.append(self._snapshot())
+        if self._finished or time.monotonic() > self._state_due:
+            self._take_state()
+
+    def _require_finite(self) -> None:
+        if not self._engine.is_finite():
+            raise RunFailed(
+                f"the loss or the weights became NaN or infinite by update {self._updates:,}. "
+                "Lower algorithm.learning_rate or algorithm.reward_scale."
+            )
+
+    def _take_state(self) -> None:
+        arrays = under("algorithm", self._engine.state())
+        arrays |= under("scaling", self._block.scaling.state())
+        self._state = LearnerState(self._updates, self._env_steps, arrays)
+        size = sum(array.nbytes for array in arrays.values())
+        self._state_due = time.monotonic() + max(_STATE_SECONDS, size / _STATE_BYTES_PER_SECOND)
 
     def _snapshot(self) -> Snapshot:
         critic = self._engine.algorithm.critic_arrays() | {

@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field, ValidationError
 from perilune.ledger import Totals
 from perilune.run_folder import RunFolder, write_whole
 from perilune_core.arrays import Arrays
-from perilune_core.errors import BadInput
+from perilune_core.errors import BadInput, RunFailed
 from perilune_core.reports import LearnerState
 from perilune_core.weights import FORMAT_VERSION, Snapshot, check_format
 
@@ -52,8 +52,8 @@ class Manifest(BaseModel):
         return [self.learner, *self.unscored, *self.table.rows, *self.table.priorities]
 
 
-class Damaged(Exception):
-    pass
+class Damaged(RunFailed):
+    """A file is not what its checksum says."""
 
 
 class Checkpoints:

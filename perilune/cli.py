@@ -33,7 +33,7 @@ Device = Annotated[str | None, Option(metavar="auto|cpu|cuda", help="Where the l
 MetricsPort = Annotated[int | None, Option(help="The port of /metrics. Default: any free one.")]
 Local = Annotated[bool, Option("--local", help="One process, no Ray, the same result every time.")]
 Sets = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting.")]
-Trust = Annotated[bool, Option("--trust", help="Run the environment code that the run names.")]
+Trust = Annotated[bool, Option("--trust", help="Use the code and hosts that the run names.")]
 Json = Annotated[bool, Option("--json", help="Print only JSON.")]
 
 

@@ -8,7 +8,7 @@ from ruamel.yaml import YAML
 
 from perilune import layers
 from perilune.layers import Layer
-from perilune.registry import ALGORITHMS, fitting
+from perilune.registry import ALGORITHMS, DEFAULT_PRESETS, fitting
 from perilune_core.environments import absolute, read_spaces
 from perilune_core.errors import BadInput
 from perilune_core.settings import EnvSettings, RunSettings, Section
@@ -19,21 +19,21 @@ Model = TypeVar("Model", bound=BaseModel)
 
 def resolve(preset: str | None, *given: Layer) -> tuple[RunSettings, Spaces]:
     """Without a preset, take the algorithm's; without an algorithm, one that fits the actions."""
-    asked = layers.merge(*(_without_empty_sections(layer, RunSettings) for layer in given))
+    asked = layers.merge(*map(without_empty_sections, given))
     named = _algorithm_name(asked) if "name" in asked.get("algorithm", {}) else None
     preset = preset or (ALGORITHMS[named].preset if named else None)
     base = layers.from_preset(preset) if preset else {}
     env = _checked(EnvSettings, layers.merge(base, asked).get("env", {}), "env.")
     env = env.model_copy(update={"id": absolute(env.id)})
     spaces = read_spaces(env)
-    suitable = fitting(spaces.actions.kind)
-    name = _algorithm_name(layers.merge({"algorithm": {"name": suitable[0]}}, base, asked))
+    base = base or layers.from_preset(DEFAULT_PRESETS[spaces.actions.kind])
+    name, suitable = named or _algorithm_name(base), fitting(spaces.actions.kind)
     if name not in suitable:
         raise BadInput(
             f"{name} needs {ALGORITHMS[name].actions} actions, and those of {env.id} are "
             f"{spaces.actions.kind}: use --algorithm {' or '.join(suitable)}"
         )
-    base = _for_algorithm(base or layers.from_preset(ALGORITHMS[name].preset), name)
+    base = _for_algorithm(base, name)
     return validate(layers.merge(base, asked, {"env": env.model_dump()})), spaces
 
 
@@ -69,13 +69,13 @@ def _for_algorithm(preset: Layer, name: str) -> Layer:
     return preset | {"algorithm": kept | {"name": name}}
 
 
-def _without_empty_sections(layer: Layer, model: type[BaseModel]) -> Layer:
+def without_empty_sections(layer: Layer, model: type[BaseModel] = RunSettings) -> Layer:
     """A heading with nothing under it parses as null, and changes nothing."""
     kept = {}
     for key, value in layer.items():
         section = _section(model, key)
         if section and isinstance(value, dict):
-            kept[key] = _without_empty_sections(value, section)
+            kept[key] = without_empty_sections(value, section)
         elif value is not None or not (section or key == "kwargs"):
             kept[key] = value
     return kept

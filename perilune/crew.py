@@ -17,7 +17,9 @@ IDLE_PING_SECONDS = 1.0
 # A role is given up after this many strikes with no progress between them. A death may be
 # nobody's fault, so it counts for less than an exception or a hang.
 MAX_STRIKES = 6
-_STRIKES = {"died": 1, "raised": 2, "hung": 2, "leaked": 0}
+_STRIKES = {"died": 1, "raised": 2, "hung": 2, "leaked": 1}
+# Working for this long is progress too, even if no episode has ended.
+STEADY_SECONDS = 300.0
 
 
 class Fault(NamedTuple):
@@ -44,6 +46,8 @@ class Member:
     pid: int | None = None
     started: bool = False
     strikes: int = 0
+    slices: int = 0  # asked for and not yet back
+    launched: float = 0.0
     heard: float = 0.0
     first_memory: int | None = None
     pending: deque[tuple[Future[Any], Callable[[Any], Fault | None]]] = field(default_factory=deque)
@@ -96,7 +100,7 @@ class Crew:
         def started(_: None) -> None:
             member.started = True
 
-        member.process = self._runtime.spawn()
+        member.process, member.launched, member.slices = self._runtime.spawn(), time.monotonic(), 0
         member.call("identify", then=identified)
         member.call("start", member.make(), then=started)
 
@@ -105,7 +109,9 @@ class Crew:
             return
 
         def ran(result: Slice) -> Fault | None:
-            if member.on_report(result.report):
+            member.slices -= 1
+            steady = time.monotonic() - member.launched > STEADY_SECONDS
+            if member.on_report(result.report) or (steady and member.role == "worker"):
                 member.strikes = 0
             member.first_memory = member.first_memory or result.memory_bytes
             growth = result.memory_bytes - member.first_memory
@@ -115,7 +121,8 @@ class Crew:
 
         # One slice runs while the next waits, so that no role ever waits for the supervisor.
         depth = 1 if self._runtime.local else 2
-        while member.busy and len(member.pending) < depth:
+        while member.busy and member.slices < depth:
+            member.slices += 1
             member.call("run", *self._runtime.slice, then=ran)
         if not member.pending and time.monotonic() - member.heard > IDLE_PING_SECONDS:
             member.call("identify")
@@ -128,6 +135,8 @@ class Crew:
                 return Fault("died", "died: it was killed, or it crashed in native code")
             result = future.result()
             if isinstance(result, Failure):
+                if result.report is not None and member.on_report(result.report):
+                    member.strikes = 0
                 cause = "final" if result.final else "raised"
                 return Fault(cause, result.summary, result.traceback)
             if fault := then(result):

@@ -1,12 +1,10 @@
 """Everything around a supervisor: the last checks, the endpoints, the signals and the summary."""
 
 import contextlib
-import importlib.metadata
-import platform
 import signal
 from collections.abc import Iterator
 
-from perilune import __version__, config
+from perilune import config
 from perilune.checkpoints import Checkpoints
 from perilune.control import serve_control
 from perilune.ledger import Ledger, Totals
@@ -15,18 +13,15 @@ from perilune.progress import Display
 from perilune.replay_site import replay_site
 from perilune.run_folder import RunFolder, write_json, write_whole
 from perilune.runtime import LocalRuntime, Runtime
+from perilune.summary import write_summary
 from perilune.supervisor import Start, Supervisor
-from perilune_core import machine
 from perilune_core.errors import BadInput, RunFailed
 from perilune_core.reports import LearnerState
 from perilune_core.settings import RunSettings
 from perilune_core.spaces import Spaces
-from perilune_core.weights import FORMAT_VERSION
 from replay_server.rpc import Endpoint
 from replay_server.stubs import replay_pb2 as pb
 from replay_server.tokens import Tokens
-
-_LIBRARIES = ("torch", "ray", "gymnasium", "numpy", "grpcio")
 
 
 def train(
@@ -34,7 +29,7 @@ def train(
 ) -> None:
     folder.require_unused()
     counters = pb.TableState(anchor_steps=settings.replay.warmup_steps)
-    start = Start(Checkpoints(folder), LearnerState(), counters, unscored=[], number=0)
+    start = Start(Checkpoints(folder), LearnerState(), counters, unscored=[])
     launch(Ledger(settings, Totals(), began), spaces, folder, start, local)
 
 
@@ -48,7 +43,7 @@ def launch(ledger: Ledger, spaces: Spaces, folder: RunFolder, start: Start, loca
         site = stack.enter_context(replay_site(settings, spaces, tokens, local))
         port = stack.enter_context(serve_control(tokens, ledger.live_status, stop.ask))
         stack.enter_context(stop.on_signals())
-        if not start.number:
+        if ledger.starts == 1:
             stack.enter_context(folder.held(new=True))
         display = stack.enter_context(Display(ledger))
         try:
@@ -57,18 +52,18 @@ def launch(ledger: Ledger, spaces: Spaces, folder: RunFolder, start: Start, loca
             write_json(
                 folder.addresses, {"metrics": metrics, "replay": replay, "control_port": port}
             )
-            _write_summary(folder, ledger, start)
+            write_summary(folder, ledger)
             write_whole(folder.config, config.to_yaml(settings).encode())
             display.say(f"{settings.algorithm.name} on {settings.env.id}, {settings.steps:,} steps")
             display.say(f"run      {folder.path}\nmetrics  {metrics}")
             with _runtime(settings, local) as runtime:
                 supervisor = Supervisor(ledger, spaces, folder, runtime, site, start, display)
                 ledger.status = supervisor.run(stop.count)
-            _write_summary(folder, ledger, start)
+            write_summary(folder, ledger)
         except BaseException as error:
             ledger.status = "failed"
             with contextlib.suppress(OSError):
-                _write_summary(folder, ledger, start, error=str(error))
+                write_summary(folder, ledger, error=str(error))
             if isinstance(error, OSError):
                 raise RunFailed(
                     f"{error}. Mend that, then `perilune resume {folder.path}`."
@@ -130,21 +125,3 @@ def _require_gpu() -> None:
 
     if not torch.cuda.is_available():
         raise BadInput("the device is cuda, but torch finds no GPU here: use --device cpu or auto")
-
-
-def _write_summary(folder: RunFolder, ledger: Ledger, start: Start, **extra: str) -> None:
-    versions = {name: importlib.metadata.version(name) for name in _LIBRARIES}
-    hardware = {
-        "processor": machine.processor(),
-        "cores": machine.cores(),
-        "memory_bytes": machine.memory_bytes(),
-    }
-    summary = {
-        "format_version": FORMAT_VERSION,
-        **ledger.summary(),
-        **extra,
-        "starts": start.number + 1,
-        "versions": {"perilune": __version__, "python": platform.python_version(), **versions},
-        "hardware": hardware | ledger.hardware,
-    }
-    write_json(folder.summary, summary)

@@ -34,8 +34,14 @@ class Totals(BaseModel):
 class Ledger:
     """The supervisor's thread writes it; others only read."""
 
-    def __init__(self, settings: RunSettings, totals: Totals, began: float) -> None:
-        self.settings, self.totals = settings, totals
+    def __init__(
+        self, settings: RunSettings, totals: Totals, began: float, starts: int = 1
+    ) -> None:
+        self.settings, self.totals, self.starts = settings, totals, starts
+        self.anchor = (
+            settings.replay.warmup_steps,
+            0,
+        )  # the steps and updates that the ratio counts from
         self._origin = began - totals.seconds
         self.status = "running"
         self.table: pb.Stats | None = None
@@ -51,6 +57,10 @@ class Ledger:
     @property
     def seconds(self) -> float:
         return time.monotonic() - self._origin
+
+    def count_seconds_from(self, logged: float) -> None:
+        """A snapshot may have been scored after its checkpoint. Time must not then run back."""
+        self._origin -= max(0.0, logged - self.totals.seconds)
 
     def note_worker(self, report: WorkerReport) -> None:
         self.totals.episodes += report.episodes
@@ -86,8 +96,8 @@ class Ledger:
 
     @property
     def replay_ratio(self) -> float | None:
-        steps = self.totals.env_steps - self.settings.replay.warmup_steps
-        return self.totals.updates / steps if steps > 0 else None
+        steps = self.totals.env_steps - self.anchor[0]
+        return (self.totals.updates - self.anchor[1]) / steps if steps > 0 else None
 
     @property
     def policy_lag(self) -> int | None:

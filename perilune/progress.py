@@ -1,7 +1,11 @@
 """What the terminal shows during a run: a live bar, or plain lines where it is piped."""
 
+import io
+import os
+import sys
 import time
 from datetime import timedelta
+from functools import cache
 from typing import Self
 
 from rich.console import Console
@@ -16,12 +20,34 @@ from perilune.run_folder import Record
 PIPED_LINE_SECONDS = 10.0
 
 
+class _Unbreakable(io.StringIO):
+    """Standard output, which goes quiet once its pipe or terminal has gone.
+
+    Ctrl-C also ends the `tee` that a run is piped to, and the run has yet to save.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._stream = sys.stdout
+
+    def isatty(self) -> bool:
+        return self._stream.isatty()
+
+    def write(self, text: str) -> int:
+        try:
+            print(text, end="", file=self._stream, flush=True)
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())
+        return len(text)
+
+
 class Display:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        self._console = Console(markup=False, emoji=False, highlight=False)
+        self._console = Console(file=_Unbreakable(), markup=False, emoji=False, highlight=False)
         self._live = Live(console=self._console, auto_refresh=False, transient=True)
         self._drawn_at = time.monotonic()
+        self.warn_once = cache(self.warn)
 
     def __enter__(self) -> Self:
         if self._console.is_terminal:

@@ -8,6 +8,8 @@ import os
 import secrets
 import signal
 import site
+import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import Future
@@ -17,6 +19,7 @@ from unittest import mock
 
 import psutil
 
+from perilune import janitor
 from perilune.runtime import SLICE_SECONDS, Host, Process
 
 OBJECT_STORE_BYTES = 200 * 2**20
@@ -45,7 +48,9 @@ _RAY_SETTINGS = {
 class _Actor:
     def __init__(self, environment: dict[str, str | None]) -> None:
         for name, value in environment.items():  # undo what was set for Ray's start
-            os.environ.pop(name, None) if value is None else os.environ.update({name: value})
+            os.environ.pop(name, None)
+            if value is not None:
+                os.environ[name] = value
         with contextlib.suppress(PermissionError):
             os.setpgid(0, 0)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
@@ -75,7 +80,7 @@ class _RayProcess:
         import ray
 
         # Ray asks an actor to exit, which a frozen one cannot hear.
-        _kill([child for child in psutil.Process().children(recursive=True) if child.pid == pid])
+        janitor.kill(child for child in psutil.Process().children(True) if child.pid == pid)
         ray.kill(self._actor)
 
 
@@ -96,10 +101,10 @@ class RayRuntime:
 @contextlib.contextmanager
 def embedded_ray(processes: int) -> Iterator[RayRuntime]:
     """A Ray of this run's own, which contacts nothing outside the machine and leaves nothing."""
-    me = psutil.Process()
-    earlier = set(me.children(recursive=True))
     # Not $TMPDIR: Ray's socket paths must stay under 108 bytes.
-    with tempfile.TemporaryDirectory(prefix="ray-", dir="/tmp", ignore_cleanup_errors=True) as home:
+    home = tempfile.mkdtemp(prefix="ray-", dir="/tmp")
+    command = [sys.executable, "-P", janitor.__file__, home]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True):
         # Ray probes cloud metadata addresses unless this file is in its HOME.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         Path(home, "token").write_text(secrets.token_hex())
@@ -113,10 +118,8 @@ def embedded_ray(processes: int) -> Iterator[RayRuntime]:
                 _start(home, processes)
             yield RayRuntime(original)
         finally:
-            ours = set(me.children(recursive=True)) - earlier
             with mock.patch.object(ray._private.node.Node, "kill_all_processes"):
-                ray.shutdown()  # by itself it would wait for each daemon in turn
-            _kill(list(ours))
+                ray.shutdown()  # by itself it would wait for each daemon; the janitor is quicker
 
 
 def _start(home: str, processes: int) -> None:
@@ -150,15 +153,3 @@ def _signals_held() -> Iterator[None]:
             yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
-
-
-def _kill(processes: list[psutil.Process]) -> None:
-    """With all that they have started."""
-    family = set(processes)
-    for process in processes:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            family.update(process.children(recursive=True))
-    for process in family:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            process.kill()
-    psutil.wait_procs(family, timeout=0.5)

@@ -11,11 +11,14 @@ class Entry(NamedTuple):
     update: str  # module:class in learner/algorithms
     actions: str
     preset: str  # its good defaults
+    collector: str = "collectors:TransitionCollector"  # module:class in actors
 
 
-# The first entry that fits an environment's actions is the default for it.
+# The preset when neither a preset nor an algorithm is named, by the kind of actions.
+DEFAULT_PRESETS = {"continuous": "fast", "discrete": "dqn"}
+
 ALGORITHMS = {
-    "td3": Entry(Td3Settings, "td3:Td3", "continuous", "fast"),
+    "td3": Entry(Td3Settings, "td3:Td3", "continuous", "td3"),
     "ddpg": Entry(DdpgSettings, "td3:Td3", "continuous", "ddpg"),
     "sac": Entry(SacSettings, "sac:Sac", "continuous", "sac"),
     "dqn": Entry(DqnSettings, "dqn:Dqn", "discrete", "dqn"),

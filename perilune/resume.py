@@ -39,16 +39,15 @@ def resume(
     say: Callable[[str], None],
 ) -> None:
     with folder.held(new=False):
-        settings, spaces = open_settings(folder, changes, trust)
+        settings, spaces = open_settings(folder, changes, trust, networked=True)
         summary, store = read_json(folder.summary), Checkpoints(folder)
-        number = max(1, summary.get("starts", 1))
         counters = pb.TableState(anchor_steps=settings.replay.warmup_steps)
-        start, totals = Start(store, LearnerState(), counters, [], number), Totals()
+        start, totals = Start(store, LearnerState(), counters, []), Totals()
         if manifest := store.open(lambda text: say(f"warning: {text}")):
             counters, totals = table_state(manifest.table), manifest.totals
             totals.env_steps, totals.updates = counters.env_steps, manifest.learner_updates
-            if settings.steps < totals.env_steps or (
-                settings.steps == manifest.learner_env_steps and summary.get("status") == "finished"
+            if settings.steps < min(totals.env_steps, manifest.settings["steps"]) or (
+                settings.steps <= manifest.learner_env_steps and summary.get("status") == "finished"
             ):
                 raise BadInput(
                     f"the run has taken {totals.env_steps:,} steps: give more with --steps"
@@ -60,19 +59,19 @@ def resume(
                 )
                 counters.anchor_updates = manifest.learner_updates
             learner, unscored = store.learner_state(manifest), store.unscored(manifest)
-            start = Start(store, learner, counters, unscored, number)
+            start = Start(store, learner, counters, unscored)
             say(_restored(manifest))
             for key, change in changed.items():
                 say(f"changed  {key}: {change}")
         else:
             say("the run has no checkpoint, so it starts again from step 0")
-        lines = [
-            line
-            for line in folder.read_evaluations()
-            if line["env_steps"] <= start.learner.env_steps
-        ]
-        totals.seconds = max([totals.seconds, *(line["seconds"] for line in lines)])
-        launch(Ledger(settings, totals, began), spaces, folder, start, local)
+        launch(
+            Ledger(settings, totals, began, starts=summary.get("starts", 1) + 1),
+            spaces,
+            folder,
+            start,
+            local,
+        )
 
 
 def _changes(manifest: Manifest, settings: RunSettings, spaces: Spaces) -> dict[str, str]:

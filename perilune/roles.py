@@ -21,14 +21,13 @@ if TYPE_CHECKING:
     from replay_server.service import ReplayServer
 
 
-def worker(*arguments: Any) -> "Worker":
-    made: Worker = _load("actors.worker:Worker")(*arguments)
-    return made
+def worker(settings: RunSettings, *arguments: Any) -> "Worker":
+    collector = _load(f"actors.{ALGORITHMS[settings.algorithm.name].collector}")
+    return _load("actors.worker:Worker")(collector, settings, *arguments)
 
 
 def evaluator(*arguments: Any) -> "Evaluator":
-    made: Evaluator = _load("actors.evaluator:Evaluator")(*arguments)
-    return made
+    return _load("actors.evaluator:Evaluator")(*arguments)
 
 
 def learner(settings: RunSettings, *arguments: Any) -> "Learner":
@@ -36,8 +35,7 @@ def learner(settings: RunSettings, *arguments: Any) -> "Learner":
     # wait for each other, which collapses as soon as another process wants a core.
     os.environ.setdefault("GOMP_SPINCOUNT", "5000")
     algorithm = _load(f"learner.algorithms.{ALGORITHMS[settings.algorithm.name].update}")
-    made: Learner = _load("learner.loop:Learner")(algorithm, settings, *arguments)
-    return made
+    return _load("learner.loop:Learner")(algorithm, settings, *arguments)
 
 
 def replay(*arguments: Any) -> "ReplayServer":

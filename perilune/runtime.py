@@ -1,5 +1,6 @@
 """How a role is run: in short slices, by a host that the supervisor calls."""
 
+import contextlib
 import math
 import os
 import time
@@ -25,6 +26,7 @@ class Failure(NamedTuple):
     summary: str
     traceback: str
     final: bool
+    report: Any = None  # of the slice that it cut short
 
 
 class Slice(NamedTuple):
@@ -43,7 +45,11 @@ class Host:
         except Exception as error:
             final = isinstance(error, RunFailed)
             summary = str(error) if final else f"{type(error).__name__}: {error}"
-            return Failure(summary, traceback.format_exc(), final)
+            failure = Failure(summary, traceback.format_exc(), final)
+        if method == "run" and not final:
+            with contextlib.suppress(Exception):
+                return failure._replace(report=self._role.report())
+        return failure
 
     def identify(self) -> int:
         return os.getpid()

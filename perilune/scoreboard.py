@@ -27,6 +27,7 @@ class Scoreboard:
             if steps > env_steps:
                 (folder.snapshots / f"{steps}.safetensors").unlink()
         ledger.evaluation = lines[-1] if lines else {}
+        ledger.count_seconds_from(ledger.evaluation.get("seconds", 0.0))
         logged = ledger.evaluation.get("env_steps", -1)
         self.unscored = deque(snapshot for snapshot in unscored if snapshot.env_steps > logged)
         self._offered = self.unscored[-1].env_steps if self.unscored else logged
@@ -71,6 +72,7 @@ class Scoreboard:
         self.unscored.popleft()
         if target is not None and line["return_mean"] >= target:
             self.reached = scored
+            self.keep_as_last(scored)
             self.unscored.clear()
         return line
 

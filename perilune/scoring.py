@@ -14,7 +14,7 @@ from perilune_core.spaces import actions_from
 
 def score(folder: RunFolder, checkpoint: str, episodes: int, changes: Layer, trust: bool) -> Record:
     snapshot = folder.read_policy(checkpoint)
-    settings, spaces = open_settings(folder, changes, trust)
+    settings, spaces = open_settings(folder, changes, trust, networked=False)
     arrays = snapshot.weights.arrays
     actions = actions_from(within("action", arrays))
     trained_on = (arrays["observation.mean"].shape, actions.kind, actions.size)

@@ -29,7 +29,12 @@ def serve(
     with contextlib.closing(ReplayServer(host, port, tokens, tls, capacity)) as server:
         path = token_file or default_token_file(server.port)
         if not known.exists():
-            tokens.write(path)
+            try:
+                tokens.write(path)
+            except OSError as error:
+                raise BadInput(
+                    f"cannot write {path}: {error.strerror}. Use --token-file."
+                ) from error
         address = rpc.join_address(rpc.reachable(host), server.port)
         yield (
             f"replay server on {rpc.join_address(host, server.port)}, up to {capacity:,} rows\n"

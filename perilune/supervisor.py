@@ -19,6 +19,7 @@ from perilune.run_folder import Record, RunFolder
 from perilune.runtime import Runtime
 from perilune.saver import Saver
 from perilune.scoreboard import Scoreboard
+from perilune.summary import write_summary
 from perilune_core import machine
 from perilune_core.errors import RunFailed
 from perilune_core.reports import LearnerReport, LearnerState, Role, WorkerReport
@@ -32,6 +33,7 @@ POLL_SECONDS = 0.25
 # The learner and the server run no user code, and a large update may be slow.
 SERVICE_HANG_SECONDS = 120.0
 CLOSE_SECONDS = 10.0
+UNREACHABLE_SECONDS = 5.0
 # After a request to stop, how long the last snapshot's score is waited for.
 LAST_SCORE_SECONDS = 20.0
 MAX_GROWTH_BYTES = 2e9
@@ -46,7 +48,6 @@ class Start:
     learner: LearnerState
     counters: pb.TableState
     unscored: list[Snapshot]
-    number: int  # how many times the run has been started before
 
 
 class Supervisor:
@@ -68,11 +69,12 @@ class Supervisor:
         self._saved = start.learner  # what a new learner starts from
         self._learned_steps = start.learner.env_steps
         self._saving = self._scoring = self._ending = self._table_open = False
-        self._polled_at = 0.0
+        self._polled_at, self._reached_at = 0.0, time.monotonic()
+        ledger.anchor = (start.counters.anchor_steps, start.counters.anchor_updates)
         self._lives, self._incarnations = itertools.count(), itertools.count(1)
 
         self._crew = crew = Crew(runtime, self._note_fault)
-        patience = max(SERVICE_HANG_SECONDS, self._settings.workers.hang_seconds)
+        self._patience = patience = max(SERVICE_HANG_SECONDS, self._settings.workers.hang_seconds)
         self._learner = crew.add(
             Member(
                 "learner",
@@ -166,14 +168,20 @@ class Supervisor:
         ]
         try:
             if self._server and not self._server.started:
-                raise Unavailable
-            stats = self._site.keeper.stats()
-            ledger.note_table(stats if stats.open else self._restore_table())
-            self._table_open = True
-            if self._server:
-                self._server.strikes = 0
-        except Unavailable:
+                self._table_open, self._reached_at = False, time.monotonic()
+            else:
+                stats = self._site.keeper.stats()
+                ledger.note_table(stats if stats.open else self._restore_table())
+                self._table_open, self._reached_at = True, time.monotonic()
+                if self._server:
+                    self._server.strikes = 0
+        except Unavailable as error:
             self._table_open = False
+            # Longer than a frozen server of our own takes to be replaced.
+            if time.monotonic() - self._reached_at > self._patience + CLOSE_SECONDS:
+                raise RunFailed(f"the replay server stays out of reach: {error}") from error
+            if time.monotonic() - self._reached_at > UNREACHABLE_SECONDS:
+                self._display.warn_once(f"the replay server is out of reach: {error}")
         except Refused as refusal:
             raise RunFailed(f"the replay server refused this run: {refusal}") from refusal
         self._display.refresh()
@@ -227,7 +235,7 @@ class Supervisor:
 
         def make() -> Callable[[], Role]:
             nonlocal writer
-            life = (self._start.number, next(self._lives))
+            life = (self._ledger.starts, next(self._lives))
             writer = f"worker-{index}-{life[0]}-{life[1]}"
             return partial(
                 roles.worker, self._settings, self._spaces, self._site.server, writer, index, life
@@ -255,6 +263,7 @@ class Supervisor:
 
     def _hear_learner(self, report: LearnerReport) -> bool:
         self._ledger.note_learner(report)
+        self._saved = report.state or self._saved
         self._learned_steps = max(self._learned_steps, report.env_steps)
         for snapshot in report.snapshots:
             self._board.offer(snapshot)
@@ -264,18 +273,19 @@ class Supervisor:
         self._saving = False
 
     def _request_save(self) -> None:
-        def saved(result: tuple[LearnerReport, LearnerState, Snapshot]) -> None:
-            report, self._saved, snapshot = result
+        def saved(result: tuple[LearnerReport, Snapshot]) -> None:
+            report, snapshot = result
             self._hear_learner(report)
             self._board.keep_as_last(snapshot)
             if self._ending:
                 self._board.offer(snapshot)
+            write_summary(self._folder, self._ledger)
             self._saver.begin(self._saved, list(self._board.unscored))
             self._saving = False
 
         if not self._saving:
             self._saving = True
-            self._learner.call("save", then=saved)
+            self._learner.call("save", self._ending, then=saved)
 
     def _hear_evaluator(self, scores: Record | None) -> bool:
         if scores:

@@ -15,6 +15,7 @@ class Column:
 
     dtype: str
     shape: tuple[int, ...] = ()
+    choices: int = 0  # if set, values are indices below this
 
 
 Schema = dict[str, Column]

@@ -32,6 +32,7 @@ class LearnerReport:
     seconds: float  # since the last report, leaving out the time before the first update
     waited_seconds: float
     hardware: dict[str, str | int]
+    state: "LearnerState | None"  # now and then, so that the learner's death costs little
 
 
 @dataclass(frozen=True)

@@ -35,10 +35,9 @@ class DiscreteActions:
     """A Discrete space. Networks and replay count its actions from 0."""
 
     kind: ClassVar[str] = "discrete"
-    column = Column("int32")
 
     def __init__(self, size: int, start: int = 0) -> None:
-        self.size, self.start = size, start
+        self.size, self.start, self.column = size, start, Column("int32", choices=size)
 
     def to_env(self, actions: Array) -> Array:
         return actions.astype(np.int64) + self.start

@@ -58,6 +58,8 @@ class RingTable:
                 )
             if array.dtype.kind == "f" and not np.isfinite(array).all():
                 raise Malformed(f"column {name} holds a NaN or an infinity")
+            if column.choices and not ((array >= 0) & (array < column.choices)).all():
+                raise Malformed(f"column {name} must hold indices below {column.choices}")
         return int(count[0])
 
     def insert(self, rows: Arrays) -> None:

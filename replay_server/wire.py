@@ -76,12 +76,15 @@ def get_weights(message: pb.Weights) -> Weights:
 
 
 def schema_message(schema: Schema) -> pb.Schema:
-    columns = {name: pb.Schema.Column(dtype=c.dtype, shape=c.shape) for name, c in schema.items()}
+    columns = {name: pb.Schema.Column(**vars(c)) for name, c in schema.items()}
     return pb.Schema(columns=columns)
 
 
 def get_schema(message: pb.Schema) -> Schema:
-    return {name: Column(c.dtype, tuple(c.shape)) for name, c in sorted(message.columns.items())}
+    return {
+        name: Column(c.dtype, tuple(c.shape), c.choices)
+        for name, c in sorted(message.columns.items())
+    }
 
 
 def row_bytes(schema: Schema) -> int:

@@ -108,6 +108,27 @@ class Unbounded(Homing):
         self.action_space = Box(-np.inf, np.inf, (1,))
 
 
+class Brittle(Homing):
+    wear = 0
+
+    def step(self, action):
+        self.wear += 1
+        if self.wear == 70:
+            raise RuntimeError("worn out")
+        return super().step(action)
+
+
+class Repeated(gym.Wrapper):
+    """Each action is taken 4 times, under a limit of 100 inner steps."""
+
+    def __init__(self):
+        super().__init__(endless())
+
+    def step(self, action):
+        *_, last = [self.env.step(action) for _ in range(4)]
+        return last
+
+
 class Faulty(Homing):
     """Misbehaves as a file in `folder` says: `all`, or one named by this process's id."""
 

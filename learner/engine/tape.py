@@ -28,7 +28,7 @@ class Tape:
     """Runs `function` once. `result` is what it returned, which each replay fills in anew."""
 
     def __init__(self, function: Callable[[], Any]) -> None:
-        with _Recorder() as recorder:  # type: ignore[no-untyped-call]
+        with _Recorder() as recorder:
             self.result = function()
         changed = {memory(tensor) for call in recorder.calls for tensor in call.changed}
         kept = {memory(tensor) for tensor in tensors(self.result)}

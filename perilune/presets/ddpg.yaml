@@ -1,8 +1,8 @@
-# The default of --algorithm ddpg: the fast recipe without TD3's three fixes.
+# The default of --algorithm ddpg: the fast recipe with none of TD3's fixes.
 extends: fast
 algorithm:
   name: ddpg
-  target_noise: 0
-  n_step: 10
-  learning_rate: 2e-3
+  policy_delay: 1
   tau: 0.025
+replay:
+  updates_per_step: 0.25

@@ -22,12 +22,14 @@ class Array(_message.Message):
 class Schema(_message.Message):
     __slots__ = ("columns",)
     class Column(_message.Message):
-        __slots__ = ("dtype", "shape")
+        __slots__ = ("dtype", "shape", "choices")
         DTYPE_FIELD_NUMBER: _ClassVar[int]
         SHAPE_FIELD_NUMBER: _ClassVar[int]
+        CHOICES_FIELD_NUMBER: _ClassVar[int]
         dtype: str
         shape: _containers.RepeatedScalarFieldContainer[int]
-        def __init__(self, dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ...) -> None: ...
+        choices: int
+        def __init__(self, dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., choices: _Optional[int] = ...) -> None: ...
     class ColumnsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]

@@ -34,6 +34,11 @@ def test_where_episodes_end_only_by_time_limit_the_true_bias_is_read(offset):
     assert 0 < scores["q_unseen_weight"] < 0.01
 
 
+def test_a_time_limit_under_action_repeat_keeps_its_own_count():
+    scores = evaluate("Repeated", q=100)
+    assert (scores["return_mean"], scores["q_bias_mean"]) == (25, pytest.approx(0, abs=1))
+
+
 def test_the_tail_is_459_steps_at_099_and_capped():
     assert [q_bias.tail_steps(gamma) for gamma in (0, 0.99, 1)] == [0, 459, q_bias.MAX_TAIL]
 

@@ -3,7 +3,7 @@ import pytest
 
 from actors.collectors import TransitionCollector
 from actors.exploration import decayed, ladder
-from actors.worker import Worker
+from perilune import roles
 from perilune_core.settings import ExplorationSettings
 from replay_server.client import InProcess, Reader
 from replay_server.replay import Replay
@@ -48,7 +48,7 @@ def test_windows_stay_in_their_episode_across_chunks_workers_and_the_rings_wrap(
     )
     server = table_for(spaces, capacity=8)
     Reader(server, 1).publish(constant_weights(spaces), 0)
-    workers = [Worker(settings, spaces, server, str(i), i, (0, i)) for i in range(2)]
+    workers = [roles.worker(settings, spaces, server, str(i), i, (0, i)) for i in range(2)]
     for turn in range(200):
         workers[turn % 2].step()
         rows = stored_rows(server)
@@ -70,7 +70,7 @@ def test_no_two_environments_share_a_stream():
     ]:
         settings, spaces = toy_settings("Counter", "workers={count: 4, envs: 2}", f"seed={seed}")
         server = table_for(spaces, warmup_steps=2)
-        worker = Worker(settings, spaces, server, "w", index, life)
+        worker = roles.worker(settings, spaces, server, "w", index, life)
         worker.step(), worker.step(), worker.close()
         episodes += stored_rows(server)["observation"][:, 1].tolist()
     assert len(set(episodes)) == len(episodes) == 48
@@ -81,10 +81,10 @@ def test_after_a_random_warm_up_workers_follow_each_new_policy():
         "Counter", "algorithm.n_step=1", "algorithm.exploration={scale: 0, ladder_to: null}"
     )
     server = table_for(spaces, capacity=10**4, warmup_steps=400)
-    reader, early = Reader(server, 1), Worker(settings, spaces, server, "early", 0, (0, 0))
+    reader, early = Reader(server, 1), roles.worker(settings, spaces, server, "early", 0, (0, 0))
     for update, output in enumerate([99, -99]):
         reader.publish(constant_weights(spaces, output), update)
-        for worker in (early, Worker(settings, spaces, server, f"late-{update}", 0, (0, 1))):
+        for worker in (early, roles.worker(settings, spaces, server, f"late-{update}", 0, (0, 1))):
             for _ in range(140):
                 worker.step()
             assert (stored_rows(server)["action"][-200:] == np.sign(output)).all()

@@ -40,7 +40,7 @@ def insert_rows(server, spaces, count, reward=1.0):
 def learn(learner, updates):
     for _ in range(20):
         learner.step()
-    state = learner.save()[1]
+    state = learner.save(final=True)[0].state
     assert state.updates == updates
     return state
 

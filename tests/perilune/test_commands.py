@@ -12,7 +12,7 @@ import torch
 
 from perilune import load_policy
 from perilune.run_folder import RunFolder
-from tests.support import TOYS, perilune, toy_command
+from tests.support import PERILUNE, TOYS, perilune, toy_command
 from tests.toys import Homing
 
 SHORT = ("steps=2500", "checkpoint.snapshot_every_steps=2000")
@@ -56,7 +56,17 @@ def test_two_local_runs_of_one_seed_are_identical_and_another_seed_differs(finis
         return lines, folder.policy_path("last").read_bytes()
 
     for seed in (0, 1):
-        perilune("train", finished.config, "--local", "--seed", seed, "--out", tmp_path / str(seed))
+        often = "--set=checkpoint.every_seconds=0.01"  # the clock must have no say
+        perilune(
+            "train",
+            finished.config,
+            often,
+            "--local",
+            "--seed",
+            seed,
+            "--out",
+            tmp_path / str(seed),
+        )
     assert (
         outcome(RunFolder(tmp_path / "0"))
         == outcome(finished)
@@ -83,6 +93,26 @@ def test_a_strangers_run_runs_none_of_its_code(finished, tmp_path):
     for command, expect in (("eval", 2), ("resume", 2), ("status", 0)):
         perilune(command, folder.path, expect=expect)
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_strangers_run_opens_no_port_to_others(finished, out):
+    subprocess.run(["cp", "-r", finished.path, out], check=True)
+    RunFolder(out).config.write_text(finished.config.read_text().replace("127.0.0.1", "0.0.0.0"))
+    said = perilune("resume", out, "--env", f"{TOYS}:timed_homing", expect=2).stderr
+    assert "name it again with --set replay.host" in said
+
+
+def test_a_run_saves_though_nobody_reads_its_output(out):
+    command = [PERILUNE, *toy_command("Homing", out, "steps=400"), "--local"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        process.stdout.close()
+    assert (process.returncode, RunFolder(out).read_policy("best").env_steps) == (0, 400)
+
+
+def test_an_environment_that_fails_now_and_then_does_not_end_the_run(out):
+    said = perilune(*toy_command("Brittle", out, "steps=3000"), "--local").stdout
+    assert said.count("worker 0 raised RuntimeError: worn out") > 3
+    assert "finished at 3,000 steps" in said
 
 
 def test_load_policy_needs_neither_torch_nor_ray(finished):

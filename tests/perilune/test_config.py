@@ -59,13 +59,19 @@ def test_an_algorithm_that_fits_the_actions_is_chosen():
     assert with_sets("env=CartPole-v1").algorithm.name == "dqn"
 
 
+@pytest.mark.parametrize(("name", "on"), [("td3", True), ("ddpg", False)])
+def test_an_algorithm_named_alone_is_that_algorithm(name, on):
+    a = with_sets(f"algorithm={name}").algorithm
+    assert [a.twin_critics, a.target_noise > 0, a.policy_delay > 1] == [on] * 3
+
+
 def test_another_algorithm_keeps_a_presets_shared_keys_and_its_own_switches():
     td3, sac = (
         with_sets(f"algorithm={name}", preset="reference").algorithm for name in ("td3", "sac")
     )
     assert (td3.hidden, td3.twin_critics, td3.policy_delay) == ((400, 300), True, 2)
     assert (sac.hidden, sac.exploration.kind) == ((400, 300), "policy")
-    assert with_sets("algorithm=ddpg", preset="fast").algorithm.target_noise == 0
+    assert with_sets("algorithm=ddpg", preset="fast").algorithm.policy_delay == 1
 
 
 def test_later_layers_win_and_zero_and_null_are_honoured():

@@ -11,6 +11,7 @@ import pytest
 from perilune import load_policy
 from perilune.checkpoints import Checkpoints
 from perilune.run_folder import RunFolder
+from perilune.table_keeper import table_state
 from tests.support import PERILUNE, is_running, perilune, toy_command, wait_for
 
 pytestmark = pytest.mark.slow
@@ -115,7 +116,7 @@ def test_waiting_on_the_limiter_is_no_hang_and_the_learner_and_server_come_back(
     assert run.folder.read_evaluations()[-1]["return_mean"] > -1.5
 
 
-def test_before_the_first_checkpoint_the_learner_and_server_start_afresh(train):
+def test_the_learner_and_server_can_die_together_before_the_first_checkpoint(train):
     run = train("checkpoint.every_seconds=1e6")
     run.wait_for_learning()
     pids = {role: run.pids(role)[0] for role in ("replay", "learner")}
@@ -124,7 +125,7 @@ def test_before_the_first_checkpoint_the_learner_and_server_start_afresh(train):
     for role, pid in pids.items():
         status = wait_for_replacement(run, role, pid)
     assert_ratio_holds(status)
-    assert min(status["rows_lost"], status["updates_lost"]) > 300
+    assert status["rows_lost"] > 1000
 
 
 def test_a_killed_supervisor_leaves_no_orphan_and_its_run_resumes(train, out):
@@ -132,9 +133,11 @@ def test_a_killed_supervisor_leaves_no_orphan_and_its_run_resumes(train, out):
     wait_for(lambda: list(out.glob("checkpoints/last/manifest.*")))
     run.wait_for_learning()
     family = run.process.children(recursive=True)
+    os.kill(run.pids("worker")[0], signal.SIGSTOP)  # it cannot even notice
     run.kill()
     wait_for(lambda: not any(map(is_running, family)), 30)
     assert json.loads(perilune("status", out, "--json").stdout)["status"] == "dead"
+    assert json.loads(run.folder.summary.read_text())["env_steps"] > 0
 
     steps = (Checkpoints(run.folder).open(pytest.fail).totals.env_steps // 1000 + 4) * 1000
     assert (
@@ -199,6 +202,6 @@ def test_a_full_disk_leaves_the_checkpoint_before_usable(tmp_path):
         True,
         False,
     )
-    steps = Checkpoints(RunFolder(copy)).open(pytest.fail).totals.env_steps
+    steps = table_state(Checkpoints(RunFolder(copy)).open(pytest.fail).table).env_steps
     said = perilune("resume", copy, "--trust", "--local", "--steps", steps + 500).stdout
     assert f"restored step {steps:,}" in said

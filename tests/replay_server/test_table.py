@@ -4,6 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from perilune_core.errors import BadInput
+from perilune_core.spaces import DiscreteActions
+from replay_server.rpc import Malformed
 from replay_server.samplers import Prioritised, SumTree
 from replay_server.table import RingTable, require_room
 from tests.support import SCHEMA, numbered_rows
@@ -65,6 +67,13 @@ def test_a_deep_sum_tree_draws_in_proportion():
     drawn, counts = np.unique(tree.draw(100_000, np.random.default_rng(0)), return_counts=True)
     assert drawn.tolist() == [0, 18, 500_001, 1_000_002]
     np.testing.assert_allclose(counts / 1e5, [0.1, 0.3, 0.2, 0.4], atol=0.01)
+
+
+@pytest.mark.parametrize("action", [-1, 3])
+def test_an_action_that_does_not_exist_is_refused(action):
+    table = RingTable({"action": DiscreteActions(3).column}, 8, np.random.default_rng(0))
+    with pytest.raises(Malformed, match="indices below 3"):
+        table.check({"action": np.int32([0, action])})
 
 
 def test_a_buffer_that_cannot_fit_is_refused_with_its_size():
