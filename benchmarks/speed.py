@@ -6,7 +6,7 @@ from statistics import mean, median
 from benchmarks.harness import SEEDS, Table, listed, peer, train
 
 ROUNDS = 3
-UPDATES = 2500
+UPDATES = 3500
 PEER_UPDATES = 1024
 SHAPES = {
     "ddpg": "--preset reference",
@@ -59,7 +59,7 @@ def rate() -> Table:
 
 
 def share() -> Table:
-    arguments = f"--preset reference --steps {10_000 + UPDATES // 2} --seed {SEEDS[0]}"
+    arguments = f"--preset reference --steps {10_000 + UPDATES // 3} --seed {SEEDS[0]}"
     with train(arguments) as run:
         alone = run.finish()["updates_per_second"]
     with train(arguments) as first, train(arguments) as second:

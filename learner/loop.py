@@ -22,9 +22,10 @@ from replay_server.rpc import Endpoint, Unavailable
 
 from .algorithms.algorithm import Algorithm
 from .engine.engine import Engine
+from .engine.threads import ThreadGovernor
 from .feed import Block, Feed, Scaling
 
-_UPDATES_PER_STEP = 16
+_UPDATES_PER_STEP = 8
 # How often the supervisor gets the state that it would start a new learner from.
 _STATE_SECONDS = 2.0
 _STATE_BYTES_PER_SECOND = 500_000
@@ -56,7 +57,12 @@ class Learner:
 
         self._connection = connect(server)
         self._feed = Feed(settings, spaces, self._engine, Reader(self._connection, incarnation))
-        self._prefetcher = background(inline=isinstance(server, InProcess))
+        local = isinstance(server, InProcess)
+        self._prefetcher = background(inline=local)
+        # The thread count sets the order of sums, so a run that must repeat exactly leaves it be.
+        self._governor = ThreadGovernor(
+            1 if local or settings.learner.threads else self._engine.threads
+        )
         self._block = Block(torch.empty(0), None, scaling, start.updates, start.env_steps)
         self._next: Future[Block] | None = None
         self._left = self._block.batches
@@ -81,6 +87,7 @@ class Learner:
             return False
         if not len(self._left) and not self._take_block():
             return False
+        self._governor.adjust()
         self._learn(_UPDATES_PER_STEP)
         return not self._snapshots
 

@@ -13,7 +13,8 @@ from collections.abc import Iterable
 
 import psutil
 
-LOOK_SECONDS = 1.0
+# Looking costs a little, so it is done often only while Ray is starting.
+FIRST_LOOK_SECONDS, LAST_LOOK_SECONDS = 0.5, 5.0
 
 
 def families(processes: Iterable[psutil.Process]) -> set[psutil.Process]:
@@ -52,9 +53,10 @@ def daemons(supervisor: psutil.Process, folder: str) -> list[psutil.Process]:
 
 def main(supervisor: psutil.Process, folder: str) -> None:
     known: set[psutil.Process] = set()
-    ending = False
+    ending, pause = False, FIRST_LOOK_SECONDS
     while not ending:
-        ending = bool(select.select([sys.stdin], [], [], LOOK_SECONDS)[0])
+        ending = bool(select.select([sys.stdin], [], [], pause)[0])
+        pause = min(1.2 * pause, LAST_LOOK_SECONDS)
         # Remembered, since a killed supervisor's descendants can no longer be traced to it.
         known = families([*daemons(supervisor, folder), *known])
     kill(known)

@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING, Any
 
 from perilune.registry import ALGORITHMS
 from perilune_core.settings import RunSettings
+from perilune_core.spaces import Spaces
+from replay_server.rpc import Endpoint
 
 if TYPE_CHECKING:
     from actors.evaluator import Evaluator
@@ -30,12 +32,13 @@ def evaluator(*arguments: Any) -> "Evaluator":
     return _load("actors.evaluator:Evaluator")(*arguments)
 
 
-def learner(settings: RunSettings, *arguments: Any) -> "Learner":
-    # OpenMP reads this as torch loads. By default its threads spin for milliseconds while they
-    # wait for each other, which collapses as soon as another process wants a core.
-    os.environ.setdefault("GOMP_SPINCOUNT", "5000")
+def learner(settings: RunSettings, spaces: Spaces, server: object, *arguments: Any) -> "Learner":
+    # OpenMP reads this as torch loads: how long a thread spins before it sleeps. Spinning pays
+    # only under the learner's thread governor, which a fixed thread count turns off.
+    governed = isinstance(server, Endpoint) and not settings.learner.threads
+    os.environ.setdefault("GOMP_SPINCOUNT", "100000" if governed else "2000")
     algorithm = _load(f"learner.algorithms.{ALGORITHMS[settings.algorithm.name].update}")
-    return _load("learner.loop:Learner")(algorithm, settings, *arguments)
+    return _load("learner.loop:Learner")(algorithm, settings, spaces, server, *arguments)
 
 
 def replay(*arguments: Any) -> "ReplayServer":

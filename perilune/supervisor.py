@@ -29,7 +29,7 @@ from perilune_core.weights import Snapshot
 from replay_server.rpc import Refused, Unavailable
 from replay_server.stubs import replay_pb2 as pb
 
-POLL_SECONDS = 0.25
+POLL_SECONDS = 0.4
 # The learner and the server run no user code, and a large update may be slow.
 SERVICE_HANG_SECONDS = 120.0
 CLOSE_SECONDS = 10.0

@@ -78,6 +78,7 @@ class LearnerSettings(Section):
     device: Literal["auto", "cpu", "cuda"] = "auto"
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     threads: Annotated[Count, Field(le=256)] | None = None
+    skip_dormant: bool = True
     plain: bool = False
 
     @model_validator(mode="after")

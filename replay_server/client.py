@@ -11,7 +11,7 @@ from replay_server.rpc import DEADLINE_SECONDS, Channel, Endpoint
 from replay_server.stubs import replay_pb2 as pb
 
 # Short, so that a role that is only waiting still reports and can be stopped.
-WAIT_SECONDS = 0.25
+WAIT_SECONDS = 0.4
 
 
 class Connection(Protocol):

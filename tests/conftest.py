@@ -1,3 +1,4 @@
+import os
 import re
 import subprocess
 
@@ -5,6 +6,8 @@ import psutil
 import pytest
 from hypothesis import HealthCheck, settings
 
+# Tests use the engine without the learner's thread governor, so its threads must not spin.
+os.environ.setdefault("GOMP_SPINCOUNT", "2000")
 pytest.register_assert_rewrite("tests.support")
 
 from tests.support import PERILUNE, LiveRun  # noqa: E402

@@ -36,7 +36,10 @@ class Engine:
             self.precision = "bfloat16" if mixed else "float32"
         for network in networks:
             network.wide_dtype = torch.bfloat16 if self.precision == "bfloat16" else None
-            network.skip_silent_units = not gpu and not settings.plain
+            network.fused = not gpu and not settings.plain
+            network.skips_dormant = (
+                network.fused and settings.skip_dormant and network.can_skip_dormant
+            )
 
         work = batch_size * max(math.prod(shape) for net in networks for shape in net.shapes)
         worthwhile = 1 if gpu else max(1, work // _WORK_PER_THREAD)

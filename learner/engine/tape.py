@@ -22,6 +22,7 @@ _EMPTY = {aten.empty, aten.empty_like, aten.new_empty, aten.empty_strided}
 # These read only the shape of their argument.
 _FILLED = {aten.ones_like, aten.zeros_like, aten.new_zeros, aten.new_ones}
 _COPIES = {aten._to_copy, aten.clone}
+_UNBATCHED: dict[Any, Any] = {aten.bmm.default: torch.mm, aten.baddbmm.default: torch.addmm}
 
 
 class Tape:
@@ -80,6 +81,8 @@ def _kernel(call: Call) -> Kernel:
         return partial(op._op, *args, **kwargs)
     if op.overloadpacket in _COPIES:
         return partial(result.copy_, args[0])
+    if op in _UNBATCHED and len(result) == 1:  # the plain product is the quicker kernel
+        return partial(_UNBATCHED[op], *(matrix[0] for matrix in args), **kwargs, out=result[0])
     variant, names = _out_variant(op)
     outputs = result if isinstance(result, tuple) else (result,)
     if variant is None or any(output is None for output in outputs):

@@ -1,10 +1,8 @@
-# The default for continuous actions: small networks, n-step returns and a delayed actor.
+# The default for continuous actions: TD3 with small networks and n-step returns.
 steps: 300_000
 algorithm:
   name: td3
-  twin_critics: false
   target_noise: 0
-  policy_delay: 2
   hidden: [64, 64]
   n_step: 5
   learning_rate: 2e-3
@@ -16,4 +14,4 @@ algorithm:
   exploration: {scale: 0.05, ladder_to: 0.4}
 replay:
   warmup_steps: 5_000
-  updates_per_step: 0.32
+  updates_per_step: 0.25

@@ -9,22 +9,22 @@ import torch
 from torch import Tensor, nn
 
 from perilune_core.arrays import Arrays
-from perilune_core.networks.dense import RectifiedDense
+from perilune_core.networks.dense import RectifiedDense, is_wide
+from perilune_core.networks.dormant import AwakeLayers
 from perilune_core.policy import LAYER_NORM_EPSILON
-
-# Below this many inputs or outputs a layer's time goes to memory and calls, not to arithmetic.
-WIDE = 128
 
 
 class Mlp(nn.Module):
     """Maps [B, in] to [members, B, out].
 
-    The engine may set `wide_dtype` and `skip_silent_units`. Both touch wide hidden layers only:
-    the parameters and the output stay float32.
+    The engine may set the three switches below. The parameters and the output stay float32.
     """
 
     wide_dtype: torch.dtype | None = None
-    skip_silent_units = False
+    fused = False
+    skips_dormant = False
+    silence: Tensor
+    passes: Tensor
 
     def __init__(self, sizes: Sequence[int], members: int = 1, layer_norm: bool = False) -> None:
         super().__init__()
@@ -37,6 +37,13 @@ class Mlp(nn.Module):
                 # The distribution of torch.nn.Linear.
                 initial.append(torch.empty(math.prod(shape)).uniform_(-1, 1) / math.sqrt(fan_in))
         self.flat = nn.Parameter(torch.cat(initial))
+        self.register_buffer("silence", torch.zeros(members, sizes[-2], dtype=torch.int32))
+        self.register_buffer("passes", torch.zeros(members, dtype=torch.int32))
+
+    @property
+    def can_skip_dormant(self) -> bool:
+        """Under layer norm every unit counts towards the others, silent or not."""
+        return not self.layer_norm and is_wide(self.layers(frozen=True)[-2][0])
 
     def layers(self, frozen: bool = False) -> list[tuple[Tensor, Tensor]]:
         """Each layer's weight [members, out, in] and bias [members, 1, out], as views."""
@@ -50,18 +57,21 @@ class Mlp(nn.Module):
         layers = self.layers(frozen)
         if members not in (None, self.members):
             layers = [(weight[:members], bias[:members]) for weight, bias in layers]
-        *hidden, (weight, bias) = layers
+        *hidden, last, (weight, bias) = layers
         x = inputs[0] if len(inputs) == 1 else torch.cat(inputs, dim=-1)
         x = x.unsqueeze(0).expand(len(weight), -1, -1)
         for layer in hidden:
             x = self._hidden(x, *layer)
-        return torch.baddbmm(bias, x.to(weight.dtype), weight.mT)
+        if self.skips_dormant:
+            memory = self.silence[:members], self.passes[:members]
+            x, dtype = x.to(weight.dtype), self.wide_dtype or weight.dtype
+            return AwakeLayers.apply(x, dtype, *memory, *last, weight, bias)  # type: ignore[no-untyped-call]
+        return torch.baddbmm(bias, self._hidden(x, *last).to(weight.dtype), weight.mT)
 
     def _hidden(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        wide = min(weight.shape[1:]) >= WIDE
-        dtype = self.wide_dtype if wide and self.wide_dtype else weight.dtype
+        dtype = self.wide_dtype if self.wide_dtype and is_wide(weight) else weight.dtype
         x, weight, bias = x.to(dtype), weight.to(dtype), bias.to(dtype)
-        if wide and self.skip_silent_units and not self.layer_norm:
+        if self.fused and not self.layer_norm and dtype != torch.bfloat16:
             return RectifiedDense.apply(x, weight, bias)  # type: ignore[no-untyped-call]
         x = torch.baddbmm(bias, x, weight.mT)
         if self.layer_norm:

@@ -93,9 +93,9 @@ def test_after_a_random_warm_up_workers_follow_each_new_policy():
 
 
 def test_gaussian_noise_centres_on_the_policy_and_is_the_same_for_any_bounds():
-    actions = collect("Counter", "algorithm.exploration.ladder_to=null", steps=2000, output={})[
-        "action"
-    ]
+    actions = collect(
+        "Counter", "algorithm.exploration={scale: 0.1, ladder_to: null}", steps=2000, output={}
+    )["action"]
     np.testing.assert_allclose([actions.mean(0), actions.std(0)], [[0, 0], [0.1, 0.1]], atol=0.01)
 
 

@@ -1,0 +1,31 @@
+"""Gives the learner only as many threads as other processes leave cores for.
+
+Threads that share a product wait for each other by spinning. With a core each that is the quickest
+way, but once one of them is put off its core the rest spin for nothing, and the speed collapses.
+"""
+
+import time
+
+import psutil
+import torch
+
+LOOK_SECONDS = 0.3
+
+
+class ThreadGovernor:
+    def __init__(self, most: int) -> None:
+        self._most = most
+        self._cpus = psutil.Process().cpu_affinity() if psutil.LINUX else None
+        self._last = self._look()
+
+    def adjust(self) -> None:
+        if self._most > 1 and time.monotonic() - self._last[0] > LOOK_SECONDS:
+            before, self._last = self._last, self._look()
+            free_cores = (self._last[1] - before[1]) / (self._last[0] - before[0])
+            torch.set_num_threads(max(1, min(self._most, int(free_cores + 0.4))))
+
+    def _look(self) -> tuple[float, float]:
+        """The time, and the core-seconds so far that were idle or ours."""
+        times = psutil.cpu_times(percpu=True)
+        idle = sum(t.idle for cpu, t in enumerate(times) if self._cpus is None or cpu in self._cpus)
+        return time.monotonic(), idle + time.process_time()
