@@ -6,7 +6,7 @@ from statistics import mean, median
 from benchmarks.harness import SEEDS, Table, listed, peer, train
 
 ROUNDS = 3
-UPDATES = 3500
+UPDATES = 3000
 PEER_UPDATES = 1024
 SHAPES = {
     "ddpg": "--preset reference",

@@ -23,6 +23,8 @@ class Sac(Algorithm):
         super().__init__()
         features, actions = spaces.observation_size, spaces.actions.size
         self.tau, self.target_entropy = settings.tau, settings.target_entropy_per_action * actions
+        # An n-step row stores no densities, so its last action's bonus stands in for each step's.
+        self.bonuses = sum((settings.gamma or 1) ** -k for k in range(settings.n_step))
         self.actor = Mlp([features, *settings.hidden, 2 * actions])
         self.critics = Mlp([features + actions, *settings.hidden, 1], 2, settings.layer_norm)
         self.target_critics = target_of(self.critics)
@@ -36,7 +38,9 @@ class Sac(Algorithm):
             temperature = self.log_temperature.exp()
             action, log_density = self.sample(batch.next_observation, batch.noise[0])
             value = self.target_critics(batch.next_observation, action).squeeze(-1).amin(0)
-            target = batch.reward + batch.discount * (value - temperature * log_density)
+            target = batch.reward + batch.discount * (
+                value - self.bonuses * temperature * log_density
+            )
         error = self.critics(batch.observation, batch.action).squeeze(-1) - target  # [2, B]
         critic_loss = (batch.weight * error * error).mean()
         self.critic_optimizer.minimize(critic_loss)

@@ -5,9 +5,9 @@ algorithm:
   target_noise: 0
   hidden: [64, 64]
   n_step: 5
-  learning_rate: 2e-3
+  learning_rate: 3e-3
   final_learning_rate: 0
-  tau: 0.05
+  tau: 0.08
   saturation_penalty: 1e-3
   reward_scale: auto
   normalize_observations: true

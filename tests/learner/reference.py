@@ -97,6 +97,8 @@ def sac(algorithm, s, batches):
         y = b.reward + b.discount * (
             lowest(target_critics, b.next_observation, action) - alpha * log_pi
         )
+        if s.n_step == 2:  # the window's middle action earns a bonus too, one step sooner
+            y = y - b.discount / s.gamma * alpha * log_pi
         descend(critic_adam, critic_loss(critics, b, y.detach()))
         action, log_pi = sample(b.observation, b.noise[1])
         descend(

@@ -31,6 +31,7 @@ CASES = {
         **TD3, layer_norm=True, saturation_penalty=0.1, actor_learning_rate_scale=0.5
     ),
     "sac": SacSettings(**TD3, initial_temperature=0.5),
+    "sac-2-step": SacSettings(**TD3, n_step=2, gamma=0.9),
     "dqn": DqnSettings(**SHAPE, target_every=7, max_gradient_norm=0.1),
     "dqn-2015": DqnSettings(**SHAPE, target_every=7, double=False, dueling=False),
 }

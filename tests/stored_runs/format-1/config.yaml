@@ -16,15 +16,15 @@ algorithm:
   normalize_observations: true
   exploration:
     kind: gaussian
-    scale: 0.1
-    ladder_to: 0.6
+    scale: 0.05
+    ladder_to: 0.4
     decay_from:
     decay_steps: 10000
-  tau: 0.05
+  tau: 0.08
   actor_learning_rate_scale: 1.0
   saturation_penalty: 0.001
   twin_critics: true
-  target_noise: 0.1
+  target_noise: 0.0
   target_noise_clip: 0.5
   policy_delay: 2
 steps: 300
@@ -39,6 +39,7 @@ learner:
   device: auto
   precision: auto
   threads:
+  skip_dormant: true
   plain: false
 replay:
   capacity: 1000000
