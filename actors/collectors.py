@@ -53,7 +53,9 @@ class TransitionCollector:
 
     def prepare(self, weights: Weights | None, env_steps: int) -> None:
         self._policy = None if weights is None else Policy(weights)
-        self._scales = decayed(self._algorithm.exploration, self._ladder, env_steps)
+        self._scales = decayed(self._algorithm.exploration, self._ladder, env_steps).astype(
+            np.float32
+        )
 
     def advance(self, limit: int) -> int:
         pool, count = self._pool, min(limit, len(self._scales))

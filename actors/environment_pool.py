@@ -31,17 +31,19 @@ class EnvironmentPool:
         observations = self.observations[:count].copy()
         reached, rewards = np.empty_like(observations), np.empty(count, np.float32)
         terminated, ended = np.zeros(count, bool), np.zeros(count, bool)
+        resets = []
         for index, action in enumerate(self._spaces.actions.to_env(actions)):
             reached[index], rewards[index], over, cut, _ = self._envs[index].step(action)
             if over or cut:
                 terminated[index], ended[index] = over, True
+                resets.append(index)
         require_finite("observation", reached)
         require_finite("reward", rewards)
         self.observations[:count], self.starts[:count] = reached, ended
-        for index in ended.nonzero()[0].tolist():
+        for index in resets:
             self.observations[index] = self._envs[index].reset()[0]
             require_finite("observation", self.observations[index])
-            self.episodes += 1
+        self.episodes += len(resets)
         return {
             "env": np.arange(count),
             "observation": observations,
@@ -58,5 +60,5 @@ class EnvironmentPool:
 
 
 def require_finite(name: str, values: Array | float) -> None:
-    if not np.isfinite(values).all():
+    if 0 in np.isfinite(values).tobytes():  # on small arrays, several times quicker than all()
         raise ValueError(f"the environment returned a NaN or infinite {name}")

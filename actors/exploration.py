@@ -8,6 +8,7 @@ from perilune_core.settings import ExplorationSettings
 
 # The pull towards zero per step, as in Lillicrap et al. 2016.
 ORNSTEIN_UHLENBECK_THETA = 0.15
+_LOW, _HIGH = np.array(-1, np.float32), np.array(1, np.float32)  # quicker than Python's numbers
 
 
 class Exploration:
@@ -22,7 +23,7 @@ class Exploration:
 class Gaussian(Exploration):
     def act(self, policy: Policy, observations: Array, scales: Array, starts: Array) -> Array:
         best = policy.best(observations)
-        return _clipped(best + scales[:, None] * self._rng.standard_normal(best.shape))
+        return _clipped(best + scales[:, None] * self._rng.standard_normal(best.shape, np.float32))
 
 
 class OrnsteinUhlenbeck(Exploration):
@@ -73,4 +74,4 @@ def decayed(settings: ExplorationSettings, scales: Array, env_steps: int) -> Arr
 
 
 def _clipped(actions: Array) -> Array:
-    return np.minimum(np.maximum(actions, -1), 1).astype(np.float32)
+    return np.minimum(np.maximum(actions, _LOW), _HIGH, dtype=np.float32)

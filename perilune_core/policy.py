@@ -12,6 +12,7 @@ from perilune_core.weights import Weights
 
 LAYER_NORM_EPSILON = 1e-5
 LOG_STD_RANGE = (-20.0, 2.0)
+_ZERO = np.zeros((), np.float32)  # NumPy would convert a Python 0 on every call
 
 
 class Network:
@@ -31,7 +32,7 @@ class Network:
             if self._layer_norm:
                 x -= x.mean(-1, keepdims=True)
                 x /= np.sqrt(np.square(x).mean(-1, keepdims=True) + LAYER_NORM_EPSILON)
-            np.maximum(x, 0, out=x)
+            np.maximum(x, _ZERO, out=x)
         weight, bias = self._output
         return x @ weight + bias
 

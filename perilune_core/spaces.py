@@ -18,8 +18,11 @@ class ContinuousActions:
         self.low, self.high, self.size = low, high, low.size
         self.column = Column("float32", (self.size,))
         self._centre, self._radius = low / 2 + high / 2, high / 2 - low / 2
+        self._unit = low.ndim == 1 and (low == -1).all() and (high == 1).all()
 
     def to_env(self, actions: Array) -> Array:
+        if self._unit:
+            return actions.astype(self.low.dtype)
         scaled = actions.reshape(-1, *self.low.shape) * self._radius + self._centre
         # Rounding can step just outside the bounds.
         return np.minimum(np.maximum(scaled, self.low), self.high).astype(self.low.dtype)

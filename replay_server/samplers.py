@@ -15,7 +15,7 @@ class SumTree:
     less than walking a whole block of draws down the levels above them.
     """
 
-    TOP = 2**16
+    TOP = 2**15
 
     def __init__(self, size: int) -> None:
         depth = (max(size - 1, 0) // self.TOP).bit_length()
@@ -78,4 +78,5 @@ class Prioritised:
             values = self._tree.values.take(slots)
         values = values.reshape(batches, batch_size)
         ratios = (values.min(1, keepdims=True) / values).astype(np.float32)
-        return slots, (ratios**importance_exponent).ravel()
+        # NumPy has vector kernels for exp and log, but on most CPUs none for a power.
+        return slots, np.exp(np.log(ratios) * importance_exponent).ravel()

@@ -79,17 +79,20 @@ class RingTable:
         if self.priorities is None:
             return self.read(self.rng.integers(self.first_id, self.end_id, batches * batch_size))
         slots, weights = self.priorities.draw(batches, batch_size, importance_exponent, self.rng)
-        ids = slots + (self.first_id - self.first_id % self.capacity)
-        ids += (ids < self.first_id) * self.capacity
+        lap, oldest = divmod(self.first_id, self.capacity)
+        ids = slots + (lap + (slots < oldest)) * self.capacity
         return self._gather(slots) | {"id": ids, "weight": weights}
 
     def read(self, ids: Array) -> Arrays:
-        return self._gather(ids % self.capacity)
+        return self._gather(self._slots(ids))
 
     def prioritise(self, ids: Array, priorities: Array) -> None:
         if self.priorities:
             held = (ids >= self.first_id) & (ids < self.end_id)
-            self.priorities.update(ids[held] % self.capacity, priorities[held])
+            self.priorities.update(self._slots(ids[held]), priorities[held])
+
+    def _slots(self, ids: Array) -> Array:
+        return ids - ids // self.capacity * self.capacity  # NumPy vectorises this, but not %
 
     def _gather(self, slots: Array) -> Arrays:
         return {name: column.take(slots, axis=0) for name, column in self._columns.items()}

@@ -52,15 +52,15 @@ def get_arrays(field: Mapping[str, pb.Array]) -> Arrays:
 
 
 def put_priorities(message: pb.Priorities, ids: Array, values: Array) -> None:
-    put_array(message.ids, ids.astype(np.int64))
-    put_array(message.values, values.astype(np.float64))
+    put_array(message.ids, np.asarray(ids, np.int64))
+    put_array(message.values, np.asarray(values, np.float64))
 
 
 def get_priorities(message: pb.Priorities) -> tuple[Array, Array]:
     ids, values = get_array(message.ids), get_array(message.values)
     if ids.dtype != np.int64 or ids.ndim != 1 or ids.shape != values.shape:
         raise Malformed("priorities need one value for each int64 id")
-    if not ((values >= 0) & (values < 1e100)).all():
+    if not ((values >= 0) & (values < 1e38)).all():
         raise Malformed("priorities must be finite and not negative")
     return ids, values
 

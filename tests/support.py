@@ -32,6 +32,7 @@ SMALL = (
     "algorithm.hidden=[32,32]",
     "algorithm.batch_size=64",
     "algorithm.gamma=0.9",
+    "workers.envs=8",
     "replay.warmup_steps=200",
     "evaluation.every_steps=1000",
     "evaluation.episodes=4",

@@ -12,6 +12,8 @@ algorithm:
   reward_scale: auto
   normalize_observations: true
   exploration: {scale: 0.05, ladder_to: 0.4}
+workers:
+  envs: 12
 replay:
   warmup_steps: 5_000
   updates_per_step: 0.25

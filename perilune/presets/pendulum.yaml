@@ -4,6 +4,8 @@ env: Pendulum-v1
 steps: 20_000
 algorithm:
   n_step: 3
+workers:
+  envs: 4
 replay:
   warmup_steps: 1_000
   updates_per_step: 0.5

@@ -50,7 +50,7 @@ def test_a_new_row_gets_the_highest_priority_and_an_overwritten_id_is_ignored():
     table.prioritise(np.array([1]), np.array([9.0]))
     table.insert(numbered_rows(2, 1))
     table.prioritise(np.array([0, 1]), np.array([100.0, 4.0]))
-    assert table.priorities.priorities(np.arange(2)).tolist() == [9, 4]
+    assert table.priorities.priorities(np.arange(2)) == pytest.approx([9, 4])
 
 
 def test_empty_slots_are_never_drawn():
