@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -14,6 +15,7 @@ from perilune.run_folder import Record, RunFolder, read_json
 
 ROOT = Path(__file__).parent.parent
 PERILUNE = [sys.executable, "-m", "perilune"]
+HAS_GPU = shutil.which("nvidia-smi") is not None
 # No setting was chosen on these.
 SEEDS = (101, 102, 103, 104, 105)
 
@@ -71,6 +73,8 @@ def peer(script: str, *arguments: object, prefix: tuple[str, ...] = ()) -> Any:
         subprocess.run(
             [python, "-m", "pip", "install", "-qr", folder / f"{script}.txt"], check=True
         )
+        if script == "trainers" and HAS_GPU:  # PyPI's plain JAX would leave SBX on the CPU
+            subprocess.run([python, "-m", "pip", "install", "-q", "jax[cuda12]"], check=True)
         (environment / "installed").touch()
     return output_of([*prefix, python, str(folder / f"{script}.py"), *map(str, arguments)])
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from statistics import mean, median
 
-from benchmarks.harness import SEEDS, Table, listed, peer, train
+from benchmarks.harness import HAS_GPU, SEEDS, Table, listed, peer, train
 
 ROUNDS = 3
 UPDATES = 3000
@@ -15,6 +15,9 @@ SHAPES = {
 }
 PEERS = {"ddpg": ["stable_baselines3", "sbx"], "td3": ["sbx"], "sac": ["sbx"]}
 NAMES = {"stable_baselines3": "Stable-Baselines3", "sbx": "SBX"}
+if HAS_GPU:  # where either may be the faster, and the runs must be longer to last as long
+    PEERS = {algorithm: list(NAMES) for algorithm in SHAPES}
+    UPDATES, PEER_UPDATES = 20 * UPDATES, 8 * PEER_UPDATES
 
 
 def solve() -> Table:
@@ -40,7 +43,7 @@ def solve() -> Table:
 
 
 def rate() -> Table:
-    """Each side uses a GPU if its own installation finds one."""
+    """Both sides use the GPU if there is one."""
     raw: dict[str, list[float]] = defaultdict(list)
     for seed in SEEDS[:ROUNDS]:
         for algorithm, shape in SHAPES.items():

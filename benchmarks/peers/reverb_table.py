@@ -6,6 +6,7 @@ Reverb listens on every interface, so the caller gives it a network with only lo
 import json
 import multiprocessing
 import time
+from collections.abc import Callable
 
 import numpy as np
 import reverb
@@ -14,7 +15,7 @@ import tensorflow as tf
 PORT, ROWS, BATCHES = 18500, 40_000, 400
 
 
-def serve():
+def serve() -> None:
     table = reverb.Table(
         "rows",
         sampler=reverb.selectors.Uniform(),
@@ -26,13 +27,13 @@ def serve():
     reverb.Server([table], port=PORT).wait()
 
 
-def per_second(rows, work):
+def per_second(rows: int, work: Callable[[], object]) -> float:
     began = time.perf_counter()
     work()
     return rows / (time.perf_counter() - began)
 
 
-def insert(client):
+def insert(client: reverb.Client) -> None:
     with client.trajectory_writer(num_keep_alive_refs=1) as writer:
         for row in np.random.default_rng(0).random((ROWS, 20), np.float32):
             writer.append([row])

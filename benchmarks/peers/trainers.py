@@ -6,17 +6,18 @@ import time
 
 import gymnasium as gym
 import numpy as np
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 GIVE_UP_STEPS = 1_000_000
 
 
-def landers(count):
+def landers(count: int) -> DummyVecEnv:
     return DummyVecEnv([lambda: gym.make("LunarLanderContinuous-v3")] * count)
 
 
-def rate(library, algorithm, updates):
+def rate(library: str, algorithm: str, updates: str) -> float:
     """Updates a second, after compiling. 32 at a time lets SBX fuse them into one call."""
     shape = {"policy_kwargs": {"net_arch": [256, 256] if algorithm == "sac" else [400, 300]}}
     if algorithm != "sac":
@@ -31,7 +32,7 @@ def rate(library, algorithm, updates):
     return int(updates) / (time.perf_counter() - began)
 
 
-def solve(library, seed):
+def solve(library: str, seed: str) -> float:
     """Seconds of training until PPO, at RL Zoo's settings, first averages 200 over 10 episodes.
 
     Its policy changes once a rollout, so it is scored once a rollout. Scoring is not timed.
@@ -50,7 +51,7 @@ def solve(library, seed):
     return seconds
 
 
-def mean_return(model):
+def mean_return(model: BaseAlgorithm) -> float:
     envs = landers(10)
     envs.seed(1_000_000)
     observations, totals, flying = envs.reset(), np.zeros(10), np.ones(10, bool)
