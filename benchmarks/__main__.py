@@ -3,7 +3,6 @@ import json
 import re
 from collections.abc import Callable
 from datetime import date
-from functools import partial
 
 from benchmarks import data_plane, learning, reliability, speed
 from benchmarks.harness import ROOT, Table
@@ -16,8 +15,7 @@ ROWS: dict[str, Callable[[], Table]] = {
     "replay": data_plane.replay,
     "collection": data_plane.collection,
     "final": learning.final,
-    "scores": partial(learning.scores, learning.PUBLISHED),
-    "walker": partial(learning.scores, learning.WALKER),
+    "scores": learning.scores,
     "curves": learning.curves,
     "checkpoint": reliability.checkpoint,
     "chaos": reliability.chaos,
@@ -37,9 +35,9 @@ def publish(row: str, table: Table) -> None:
     text = "\n".join([*lines, "", method.strip()])
     print(text, flush=True)
     (ROOT / "benchmarks" / "results" / f"{row}.json").write_text(json.dumps(table.raw) + "\n")
-    between = re.compile(f"(?<=<!-- {row} -->\n).*?(?=<!-- end -->)", re.DOTALL)
+    between = re.compile(f"(<!-- {row} -->\n).*?(<!-- end -->)", re.DOTALL)
     for page in (ROOT / "docs").glob("*.md"):
-        page.write_text(between.sub(lambda _: text + "\n", page.read_text()))
+        page.write_text(between.sub(lambda found: f"{found[1]}{text}\n{found[2]}", page.read_text()))
 
 
 parser = argparse.ArgumentParser(description="Take measurements and rewrite their tables in docs/.")

@@ -8,14 +8,13 @@ from benchmarks.harness import SEEDS, Table, listed, train
 from perilune.run_folder import Record
 from perilune_core import machine
 
-# RL Baselines3 Zoo's scores, but for BipedalWalker, where 300 is the environment's own threshold.
+# RL Baselines3 Zoo's scores.
 PUBLISHED = [
     ("Pendulum-v1", "pendulum", 20_000, -152),
     ("MountainCarContinuous-v0", "mountain-car", 50_000, 93),
     ("CartPole-v1", "dqn", 50_000, 500),
     ("LunarLander-v3", "dqn", 100_000, 154),
 ]
-WALKER = [("BipedalWalker-v3", "bipedal-walker", 500_000, 300)]  # longer than the rest together
 EPISODES = 50
 PATHS = {
     "plain float32": "learner.plain=true",
@@ -43,7 +42,7 @@ def final() -> Table:
     return Table(rows, raw)
 
 
-def scores(tasks: list[tuple[str, str, int, int]]) -> Table:
+def scores() -> Table:
     def score(job: tuple[str, str, int, int]) -> Record:
         env, preset, steps, seed = job
         options = f"--local --set evaluation.every_steps={steps} --set evaluation.episodes=1"
@@ -51,11 +50,11 @@ def scores(tasks: list[tuple[str, str, int, int]]) -> Table:
             run.finish()
             return run.held_out("last", EPISODES)
 
-    jobs = [(env, preset, steps, seed) for env, preset, steps, _ in tasks for seed in SEEDS[:3]]
-    with ThreadPoolExecutor(max(3, machine.cores())) as pool:
+    jobs = [(env, preset, steps, seed) for env, preset, steps, _ in PUBLISHED for seed in SEEDS[:3]]
+    with ThreadPoolExecutor(machine.cores()) as pool:
         raw = list(pool.map(score, jobs))
     rows = [["Environment", "Preset", "Steps", "3 seeds", "Median ± standard error", "To match"]]
-    for index, (env, preset, steps, published) in enumerate(tasks):
+    for index, (env, preset, steps, published) in enumerate(PUBLISHED):
         results = raw[3 * index : 3 * index + 3]
         middle = sorted(results, key=lambda result: result["return_mean"])[1]
         error = middle["return_std"] / math.sqrt(EPISODES - 1)
