@@ -90,7 +90,7 @@ def chaos() -> Table:
 
 def soak() -> Table:
     """The default run, with a buffer small enough to fill early and turn over several times."""
-    capacity, raw = 100_000, defaultdict[str, list[float]](list)
+    capacity, raw = 50_000, defaultdict[str, list[float]](list)
     with train(f"--seed {SEEDS[0]} --steps 1e9 --set replay.capacity={capacity}") as run:
         status = wait_until(run, lambda now: now["replay_rows"] == capacity)
         supervisor, end = psutil.Process(run.process.pid), time.monotonic() + SOAK_SECONDS
