@@ -37,7 +37,9 @@ def publish(row: str, table: Table) -> None:
     (ROOT / "benchmarks" / "results" / f"{row}.json").write_text(json.dumps(table.raw) + "\n")
     between = re.compile(f"(<!-- {row} -->\n).*?(<!-- end -->)", re.DOTALL)
     for page in (ROOT / "docs").glob("*.md"):
-        page.write_text(between.sub(lambda found: f"{found[1]}{text}\n{found[2]}", page.read_text()))
+        page.write_text(
+            between.sub(lambda found: f"{found[1]}{text}\n{found[2]}", page.read_text())
+        )
 
 
 parser = argparse.ArgumentParser(description="Take measurements and rewrite their tables in docs/.")

@@ -58,12 +58,12 @@ def checkpoint() -> Table:
 
 
 def chaos() -> Table:
-    """Each kill follows the repair of the last, and about 1,000 more steps."""
+    """Each kill follows the repair of the last, and up to 400 more steps."""
     rng, repairs = random.Random(SEEDS[0]), defaultdict[str, list[float]](list)
     with train(f"--seed {SEEDS[0]} --workers 2 --set checkpoint.every_seconds=3") as run:
         status = wait_until(run, lambda now: len(now["processes"]) == 5 and now["updates"])
         for _ in range(KILLS):
-            steps, role = status["env_steps"] + rng.randrange(2000), rng.choice(ROLES)
+            steps, role = status["env_steps"] + rng.randrange(400), rng.choice(ROLES)
             status = wait_until(run, lambda now, steps=steps: now["env_steps"] > steps)  # type: ignore[misc]
             os.kill(victim := rng.choice(pids(status, role)), signal.SIGKILL)
             began = time.monotonic()

@@ -146,10 +146,16 @@ def _start(home: str, processes: int) -> None:
 
 @contextlib.contextmanager
 def _signals_held() -> Iterator[None]:
-    """Processes started inside inherit the block, and Ray's own handlers do not stay."""
+    """Processes started inside inherit the block, and Ray's own handlers do not stay.
+
+    Ray's native one for SIGTERM would abort this process 3 s later, in the middle of saving.
+    """
+    handlers = {number: signal.getsignal(number) for number in _STOP_SIGNALS}
     before = signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
     try:
         with mock.patch.object(signal, "signal"):
             yield
     finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
         signal.pthread_sigmask(signal.SIG_SETMASK, before)

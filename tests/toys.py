@@ -161,6 +161,8 @@ class Faulty(Homing):
         return observation, reward, *rest
 
     def close(self):
+        if (self.folder / "slow close").exists():
+            time.sleep(0.6)
         (self.folder / f"closed-{os.getpid()}").touch()
 
 

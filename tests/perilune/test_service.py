@@ -86,6 +86,7 @@ def test_a_signal_to_the_process_group_saves_closes_and_leaves_no_process(
     run = start(*toy_command("Faulty", out, f"env.kwargs.folder={tmp_path}", "steps=1e9"))
     run.wait_for_learning()
     family, [worker] = run.process.children(recursive=True), run.pids("worker")
+    (tmp_path / "slow close").touch()  # so that the stop takes several seconds
     os.killpg(run.process.pid, number)
     summary = run.finish()
     assert (summary["status"], sum(summary["restarts"].values())) == ("stopped", 0)
@@ -93,7 +94,7 @@ def test_a_signal_to_the_process_group_saves_closes_and_leaves_no_process(
     assert list(out.glob("checkpoints/last/manifest.*"))
     assert (tmp_path / f"closed-{worker}").exists()
     assert not any(map(is_running, family))
-    assert "Traceback" not in run.output
+    assert "Traceback" not in run.output and "SIGTERM" not in run.output
 
 
 @pytest.mark.slow
