@@ -53,7 +53,7 @@ class Worker:
         self._envs, self._largest = settings.workers.envs, chunk_steps(settings, spaces)
         self._paced = not isinstance(server, InProcess)  # a local run must not depend on the clock
         self._wanted = self._envs if self._paced else self._largest
-        self._credit = self._taken = self._episodes_reported = 0
+        self._steps = self._credit = self._taken = self._episodes_reported = 0
         self._granted_at = self._waited = 0.0
 
     def step(self) -> bool:
@@ -62,10 +62,12 @@ class Worker:
         steps = self._collector.advance(self._credit)
         self._credit -= steps
         self._taken += steps
+        self._steps += steps
         return True
 
     def report(self) -> WorkerReport:
-        report = WorkerReport(self._collector.episodes - self._episodes_reported, self._waited)
+        episodes = self._collector.episodes - self._episodes_reported
+        report = WorkerReport(self._steps, episodes, self._waited)
         self._episodes_reported, self._waited = self._collector.episodes, 0.0
         return report
 

@@ -14,10 +14,9 @@ from perilune_core.reports import Role
 # Starting Python takes long when dozens of processes do it at once.
 SPAWN_SECONDS = 300.0
 IDLE_PING_SECONDS = 1.0
-# A role is given up after this many strikes with no progress between them. A death may be
-# nobody's fault, so it counts for less than an exception or a hang.
-MAX_STRIKES = 6
-_STRIKES = {"died": 1, "raised": 2, "hung": 2, "leaked": 1}
+# A role is given up after this many faults with no progress between them. A death may be nobody's
+# fault, so deaths are counted apart, and are more readily forgiven.
+MAX_STRIKES, MAX_DEATHS = 3, 6
 # Working for this long is progress too, even if no episode has ended.
 STEADY_SECONDS = 300.0
 
@@ -46,6 +45,7 @@ class Member:
     pid: int | None = None
     started: bool = False
     strikes: int = 0
+    deaths: int = 0
     slices: int = 0  # asked for and not yet back
     launched: float = 0.0
     heard: float = 0.0
@@ -112,7 +112,7 @@ class Crew:
             member.slices -= 1
             steady = time.monotonic() - member.launched > STEADY_SECONDS
             if member.on_report(result.report) or (steady and member.role == "worker"):
-                member.strikes = 0
+                member.strikes = member.deaths = 0
             member.first_memory = member.first_memory or result.memory_bytes
             growth = result.memory_bytes - member.first_memory
             if member.max_growth_bytes and growth > member.max_growth_bytes:
@@ -136,7 +136,7 @@ class Crew:
             result = future.result()
             if isinstance(result, Failure):
                 if result.report is not None and member.on_report(result.report):
-                    member.strikes = 0
+                    member.strikes = member.deaths = 0
                 cause = "final" if result.final else "raised"
                 return Fault(cause, result.summary, result.traceback)
             if fault := then(result):
@@ -147,14 +147,18 @@ class Crew:
         return None
 
     def _replace(self, member: Member, fault: Fault) -> None:
+        at_work = member.busy or not member.started
         self._kill(member)
         member.on_lost()
         if fault.cause == "final":
             raise RunFailed(fault.summary)
         if not member.replaceable:
             return
-        member.strikes += _STRIKES[fault.cause]
-        if member.strikes >= MAX_STRIKES:
+        if fault.cause != "died":
+            member.strikes += 1
+        elif at_work:
+            member.deaths += 1
+        if member.strikes >= MAX_STRIKES or member.deaths >= MAX_DEATHS:
             detail = f"\n{fault.traceback.rstrip()}" if fault.traceback else f" It {fault.summary}."
             raise RunFailed(f"{member.name} fails each time that it is started.{detail}")
         self._on_fault(member, fault)

@@ -36,6 +36,8 @@ CLOSE_SECONDS = 10.0
 UNREACHABLE_SECONDS = 5.0
 # After a request to stop, how long the last snapshot's score is waited for.
 LAST_SCORE_SECONDS = 20.0
+# A worker whose environments each took this many steps was not born to crash.
+SURVIVED_STEPS = 20
 MAX_GROWTH_BYTES = 2e9
 MAX_FAULT_LOG_BYTES = 10_000_000
 
@@ -174,7 +176,7 @@ class Supervisor:
                 ledger.note_table(stats if stats.open else self._restore_table())
                 self._table_open, self._reached_at = True, time.monotonic()
                 if self._server:
-                    self._server.strikes = 0
+                    self._server.strikes = self._server.deaths = 0
         except Unavailable as error:
             self._table_open = False
             # Longer than a frozen server of our own takes to be replaced.
@@ -243,11 +245,14 @@ class Supervisor:
 
         def hear(report: WorkerReport) -> bool:
             self._ledger.note_worker(report)
+            if report.steps >= SURVIVED_STEPS * self._settings.workers.envs:
+                member.deaths = 0
             return report.episodes > 0
 
-        return self._with_environments(
+        member = self._with_environments(
             "worker", f"worker {index}", make, hear, lambda: self._site.keeper.release(writer)
         )
+        return member
 
     def _make_learner(self) -> Callable[[], Role]:
         """A new learner has the saved networks, but counts on from where the run stands."""

@@ -19,6 +19,7 @@ class Role(Protocol):
 
 @dataclass(frozen=True)
 class WorkerReport:
+    steps: int  # in this worker's whole life
     episodes: int
     waited_seconds: float
 

@@ -112,4 +112,4 @@ class AwakeLayers(torch.autograd.Function):
         grad_x = x.new_empty(x.shape) if ctx.needs_input_grad[0] else None
         grads = [torch.empty_like(layer) for layer in layers] if ctx.needs_input_grad[-1] else []
         torch.ops.perilune.awake_backward(grad, x, layers, ctx.dtype, used, hidden, grad_x, grads)
-        return grad_x, None, None, None, *(grads or [None] * len(layers))
+        return grad_x, None, None, None, *(grads if grads else (None for _ in layers))
