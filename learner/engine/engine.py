@@ -1,6 +1,8 @@
 """Runs an algorithm's updates as quickly as the machine allows."""
 
+import contextlib
 import math
+from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -19,6 +21,19 @@ UPDATES_PER_LAUNCH = {"cpu": 1, "cuda": 8}
 # Multiply-adds in the largest product that make one more thread worth waking.
 _WORK_PER_THREAD = 4_000_000
 _MAX_THREADS = 8
+
+
+@contextlib.contextmanager
+def _denormals_flushed() -> Iterator[None]:
+    """Adam's moments for a silent unit decay into denormals, which many CPUs handle slowly.
+
+    Threads that torch starts meanwhile keep the setting. This thread may also step environments.
+    """
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
 
 
 class Engine:
@@ -44,9 +59,6 @@ class Engine:
         work = batch_size * max(math.prod(shape) for net in networks for shape in net.shapes)
         worthwhile = 1 if gpu else max(1, work // _WORK_PER_THREAD)
         self.threads = settings.threads or min(worthwhile, machine.cores(), _MAX_THREADS)
-        # Adam's moments for a silent unit decay into denormals, which many CPUs handle slowly.
-        # Threads take this setting over as they start.
-        torch.set_flush_denormal(True)
         torch.set_num_threads(self.threads)
 
         self._capture = launch.plain if settings.plain else launch.graphed if gpu else launch.taped
@@ -64,6 +76,7 @@ class Engine:
         np.concatenate(rows, axis=1, out=packed.numpy(), casting="unsafe")
         return packed
 
+    @_denormals_flushed()
     def run(self, packed: Tensor) -> Tensor:
         """One update for each packed batch. Returns the size of each row's error, [batches, B]."""
         errors, done = [], 0
@@ -118,6 +131,7 @@ class Engine:
         arrays = {name: tensor.cpu().numpy().copy() for name, tensor in tensors.items()}
         return arrays | {"phase": np.array(self.phase)}
 
+    @_denormals_flushed()
     def restore(self, state: Arrays) -> None:
         tensors = {name: torch.tensor(array) for name, array in state.items()}
         self.phase = int(tensors.pop("phase")) % self.algorithm.period
