@@ -68,6 +68,7 @@ class Ledger:
 
     def note_learner(self, report: LearnerReport) -> None:
         self.totals.updates = max(self.totals.updates, report.updates)
+        self.totals.env_steps = max(self.totals.env_steps, report.env_steps)  # the poll may lag
         self.totals.learning_seconds += report.seconds
         self.totals.learner_waited_seconds += report.waited_seconds
         self.losses, self.hardware = report.losses, report.hardware

@@ -191,7 +191,7 @@ class Supervisor:
     def _restore_table(self) -> pb.Stats:
         self._saver.finish()
         totals, before, counters = self._ledger.totals, self._ledger.table, self._start.counters
-        counters.env_steps = max(totals.env_steps, self._learned_steps)
+        counters.env_steps = totals.env_steps
         counters.updates = totals.updates
         stats = self._site.keeper.restore(self._start.checkpoints, counters, self._display.warn)
         if before is not None:
