@@ -71,17 +71,20 @@ def curves() -> Table:
         "--set learner.threads=1 --set evaluation.every_steps=1000"
     )
 
-    def curve(job: tuple[str, int]) -> list[float]:
+    def curve(job: tuple[str, int]) -> dict[int, float]:
         with train(f"{common} --set {job[0]} --seed {job[1]}") as run:
             run.finish()
-            return [line["return_mean"] for line in run.folder.read_evaluations()]
+            return {
+                line["env_steps"]: line["return_mean"] for line in run.folder.read_evaluations()
+            }
 
     with ThreadPoolExecutor(machine.cores()) as pool:
         raw = {
             name: list(pool.map(curve, [(path, seed) for seed in SEEDS[:3]]))
             for name, path in PATHS.items()
         }
-    rows = [["Steps", *(f"{thousands}k" for thousands in range(1, 9))]]
+    scored = list(raw["plain float32"][0])  # a local run skips the same snapshots every time
+    rows = [["Steps", *(f"{steps:,}" for steps in scored)]]
     for name, runs in raw.items():
-        rows.append([name, *(f"{median(point):.0f}" for point in zip(*runs, strict=True))])
+        rows.append([name, *(f"{median(run[steps] for run in runs):.0f}" for steps in scored)])
     return Table(rows, raw)
