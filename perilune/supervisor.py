@@ -196,7 +196,7 @@ class Supervisor:
         stats = self._site.keeper.restore(self._start.checkpoints, counters, self._display.warn)
         if before is not None:
             unseen = stats.env_steps - before.env_steps  # taken since the last poll
-            lost = max(before.end_id - stats.end_id, before.rows - stats.rows, 0) + unseen
+            lost = max(before.end_id + unseen - stats.end_id, before.rows - stats.rows, 0)
             totals.rows_lost += lost
             self._display.warn(
                 f"the replay server is back with {stats.rows:,} rows; {lost:,} were lost"

@@ -59,7 +59,8 @@ class TableKeeper:
         saved.rows = checkpoints.sound_rows(saved.rows, say)
         state = table_state(saved)
         state.first_id = saved.rows[0].first_id if saved.rows else state.end_id
-        state.env_steps, state.updates = counters.env_steps, counters.updates
+        state.env_steps = max(state.env_steps, counters.env_steps)  # it may follow the last poll
+        state.updates = counters.updates
         state.anchor_steps, state.anchor_updates = counters.anchor_steps, counters.anchor_updates
         self.create(state)
         for part in saved.rows:

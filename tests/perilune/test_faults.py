@@ -110,8 +110,9 @@ def test_waiting_on_the_limiter_is_no_hang_and_the_learner_and_server_come_back(
     summary = run.finish()
     assert summary["restarts"] == {"worker": 0, "learner": 1, "replay": 1, "evaluator": 0}
     assert summary["rows_lost"] < status["env_steps"]
+    # To within a chunk, which may have been on its way when the server died.
     assert summary["replay_rows"] + summary["rows_lost"] == pytest.approx(
-        summary["env_steps"], abs=50
+        summary["env_steps"], abs=300
     )
     assert f"{summary['rows_lost']:,} were lost" in run.output
     assert run.folder.read_evaluations()[-1]["return_mean"] > -1.5
