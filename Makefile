@@ -4,7 +4,7 @@ ROWS ?= solve rate share replay collection final scores curves checkpoint
 # Stubs refuse a protobuf older than their generator, so it is as old as our declared floor.
 PROTOC := .venv-protoc/bin/python -m grpc_tools.protoc -Ireplay_server/stubs=protos protos/*.proto
 
-.PHONY: run install test test-slow lint stubs bench chaos
+.PHONY: run install test test-slow cluster-test lint stubs bench chaos
 
 run: install
 	$(BIN)/perilune train $(ARGS)
@@ -22,10 +22,13 @@ install: .venv/installed
 	touch $@
 
 test: install
-	$(BIN)/pytest -m 'not slow'
+	$(BIN)/pytest -m 'not slow and not cluster'
 
 test-slow: install
 	$(BIN)/pytest -m slow
+
+cluster-test: install
+	$(BIN)/pytest -m cluster
 
 lint: install .venv-protoc/installed
 	$(BIN)/ruff check

@@ -21,6 +21,9 @@ class Collector(Protocol):
     @property
     def episodes(self) -> int: ...
 
+    def share_with(self, workers: int) -> None:
+        """The run has this many workers from now on."""
+
     def prepare(self, weights: Weights | None, env_steps: int) -> None:
         """Act on these weights from now on; on none, uniformly at random."""
 
@@ -41,21 +44,28 @@ class TransitionCollector:
     ) -> None:
         self._algorithm, self._spaces, self._rng = settings.algorithm, spaces, rng
         exploration, workers = settings.algorithm.exploration, settings.workers
-        self._pool = EnvironmentPool(settings.env, spaces, workers.envs, rng)
+        self._pool = EnvironmentPool(settings.env, spaces, rng)
         self._exploration = KINDS[exploration.kind](workers.envs, rng)
-        self._ladder = self._scales = ladder(exploration, index, workers.count, workers.envs)
+        self._settings, self._index = settings, index
         self._policy: Policy | None = None
         self._steps: list[Arrays] = []
+        self._env_steps = 0
+        self.share_with(workers.count)
 
     @property
     def episodes(self) -> int:
         return self._pool.episodes
 
+    def share_with(self, workers: int) -> None:
+        """An environment that is not needed now waits in mid-episode."""
+        envs = self._settings.envs_per_worker(workers)
+        self._pool.grow_to(envs)
+        self._ladder = ladder(self._algorithm.exploration, self._index, workers, envs)
+        self._scales = decayed(self._algorithm.exploration, self._ladder, self._env_steps)
+
     def prepare(self, weights: Weights | None, env_steps: int) -> None:
-        self._policy = None if weights is None else Policy(weights)
-        self._scales = decayed(self._algorithm.exploration, self._ladder, env_steps).astype(
-            np.float32
-        )
+        self._policy, self._env_steps = None if weights is None else Policy(weights), env_steps
+        self._scales = decayed(self._algorithm.exploration, self._ladder, env_steps)
 
     def advance(self, limit: int) -> int:
         pool, count = self._pool, min(limit, len(self._scales))
@@ -75,11 +85,14 @@ class TransitionCollector:
         order = steps["env"].argsort(kind="stable")
         steps = {name: column[order] for name, column in steps.items()}
 
-        n = self._algorithm.n_step
+        n, clip = self._algorithm.n_step, self._algorithm.reward_clip or np.inf
         newest = np.diff(steps["env"], append=-1) != 0
         discount = np.where(steps["terminated"], 0.0, self._algorithm.gamma)
         reward, discount, end = n_step_windows(
-            steps["reward"].astype(np.float64), discount, steps["ended"] | newest, n
+            steps["reward"].astype(np.float64).clip(-clip, clip),
+            discount,
+            steps["ended"] | newest,
+            n,
         )
         complete = final | steps["ended"][end] | (end - np.arange(len(end)) == n - 1)
         self._steps = [{name: column[~complete] for name, column in steps.items()}]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from perilune_core.arrays import Array, Arrays
-from perilune_core.environments import make_env
+from perilune_core.environments import Env, make_env
 from perilune_core.seeds import TRAINING_SEEDS
 from perilune_core.settings import EnvSettings
 from perilune_core.spaces import Spaces
@@ -12,18 +12,24 @@ from perilune_core.spaces import Spaces
 class EnvironmentPool:
     """Unlike a Gymnasium vector environment, it can step just a few, and a reset is no step."""
 
-    def __init__(
-        self, settings: EnvSettings, spaces: Spaces, count: int, rng: np.random.Generator
-    ) -> None:
-        self._spaces = spaces
-        self._envs = [make_env(settings) for _ in range(count)]
-        self.observations = np.empty((count, *spaces.observation.shape), spaces.observation.dtype)
-        self.starts = np.ones(count, bool)
+    def __init__(self, settings: EnvSettings, spaces: Spaces, rng: np.random.Generator) -> None:
+        self._settings, self._spaces, self._rng = settings, spaces, rng
+        self._envs: list[Env] = []
+        self.observations = np.empty((0, *spaces.observation.shape), spaces.observation.dtype)
+        self.starts = np.ones(0, bool)
         self.episodes = 0
-        seeds = rng.integers(TRAINING_SEEDS.start, TRAINING_SEEDS.stop, count).tolist()
-        for index, env in enumerate(self._envs):
-            self.observations[index] = env.reset(seed=seeds[index])[0]
-        require_finite("observation", self.observations)
+
+    def grow_to(self, count: int) -> None:
+        added = np.empty_like(
+            self.observations, shape=(max(0, count - len(self._envs)), *self.observations.shape[1:])
+        )
+        seeds = self._rng.integers(TRAINING_SEEDS.start, TRAINING_SEEDS.stop, len(added))
+        for index, seed in enumerate(seeds.tolist()):
+            self._envs.append(make_env(self._settings))
+            added[index] = self._envs[-1].reset(seed=seed)[0]
+        require_finite("observation", added)
+        self.observations = np.concatenate([self.observations, added])
+        self.starts = np.append(self.starts, np.ones(len(added), bool))
 
     def step(self, actions: Array) -> Arrays:
         """Step the first `len(actions)` environments."""

@@ -67,10 +67,10 @@ def ladder(settings: ExplorationSettings, worker: int, workers: int, envs: int) 
 
 
 def decayed(settings: ExplorationSettings, scales: Array, env_steps: int) -> Array:
-    if settings.decay_from is None:
-        return scales
-    left = max(0.0, 1 - env_steps / settings.decay_steps)
-    return scales + left * (settings.decay_from - scales)
+    if settings.decay_from is not None:
+        left = max(0.0, 1 - env_steps / settings.decay_steps)
+        scales = scales + left * (settings.decay_from - scales)
+    return scales.astype(np.float32)
 
 
 def _clipped(actions: Array) -> Array:

@@ -59,6 +59,6 @@ def measure(episodes: Sequence[Episode], critic: Critic) -> dict[str, float]:
 
 def _returns(episode: Episode, steps: int, critic: Critic) -> Array:
     """G_t = r_t + γ (G_{t+1} - α log π(a_{t+1} | s_{t+1})). α is 0 but for SAC."""
-    rewards = np.array(episode.rewards[:steps])
+    rewards = np.clip(episode.rewards[:steps], -critic.reward_clip, critic.reward_clip)
     rewards[:-1] -= critic.gamma * critic.temperature * np.array(episode.log_densities[1:steps])
     return discounted_returns(rewards, critic.gamma)

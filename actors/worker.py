@@ -22,15 +22,14 @@ MAX_CHUNK_STEPS = 2048
 CHUNK_SECONDS = 0.25
 
 
-def chunk_steps(settings: RunSettings, spaces: Spaces) -> int:
-    """As many steps as pay for one block of updates, and at least one of each environment."""
-    ratio, block = (
-        settings.replay.updates_per_step,
-        updates_per_block(settings.replay.max_policy_lag),
-    )
-    steps = math.ceil(block / ratio) if ratio else MAX_CHUNK_STEPS
-    fitting = min(steps, MAX_CHUNK_STEPS, wire.rows_per_call(spaces.transition_schema()))
-    return max(fitting, settings.workers.envs)
+def chunk_steps(settings: RunSettings, spaces: Spaces, workers: int = 1) -> int:
+    """The steps that pay for a block of updates, or fewer so that every worker can hold credit."""
+    replay, steps = settings.replay, MAX_CHUNK_STEPS
+    if replay.updates_per_step:
+        block = updates_per_block(replay.max_policy_lag) / replay.updates_per_step
+        steps = min(steps, math.ceil(block * min(1, 2 / workers)))
+    fitting = min(steps, wire.rows_per_call(spaces.transition_schema()))
+    return max(fitting, settings.envs_per_worker(workers))
 
 
 class Worker:
@@ -50,11 +49,17 @@ class Worker:
         self._collector = make_collector(settings, spaces, index, rng)
         self._connection = connect(server)
         self._writer = Writer(self._connection, name)
-        self._envs, self._largest = settings.workers.envs, chunk_steps(settings, spaces)
+        self._settings, self._spaces = settings, spaces
         self._paced = not isinstance(server, InProcess)  # a local run must not depend on the clock
-        self._wanted = self._envs if self._paced else self._largest
         self._steps = self._credit = self._taken = self._episodes_reported = 0
         self._granted_at = self._waited = 0.0
+        self.share_with(settings.workers.count)
+
+    def share_with(self, workers: int) -> None:
+        self._collector.share_with(workers)
+        self._envs = self._settings.envs_per_worker(workers)
+        self._largest = chunk_steps(self._settings, self._spaces, workers)
+        self._wanted = self._envs if self._paced else self._largest
 
     def step(self) -> bool:
         if not self._credit:

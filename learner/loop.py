@@ -188,6 +188,7 @@ class Learner:
         critic = self._engine.algorithm.critic_arrays() | {
             "gamma": np.array(self._settings.algorithm.gamma),
             "reward_scale": np.array(self._block.scaling.reward or 1.0),
+            "reward_clip": np.array(self._settings.algorithm.reward_clip or np.inf),
         }
         return Snapshot(self._weights(critic), self._env_steps, self._updates)
 

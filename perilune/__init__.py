@@ -14,12 +14,10 @@ def load_policy(
     path: str | os.PathLike[str], checkpoint: Literal["best", "last"] = "best"
 ) -> "Policy":
     """Load the policy of a run folder or of a .safetensors file, without torch or Ray."""
-    from pathlib import Path
-
-    from perilune.run_folder import RunFolder
+    from perilune.run_folder import RunFolder, locate
     from perilune_core.policy import Policy
     from perilune_core.weights import Snapshot
 
-    if Path(path).is_dir():
+    if locate(path).is_dir():
         return Policy(RunFolder.existing(path).read_policy(checkpoint).weights)
-    return Policy(Snapshot.read(Path(path)).weights)
+    return Policy(Snapshot.read(locate(path)).weights)

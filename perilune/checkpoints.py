@@ -10,7 +10,7 @@ import safetensors.numpy
 from pydantic import BaseModel, Field, ValidationError
 
 from perilune.ledger import Totals
-from perilune.run_folder import RunFolder, write_whole
+from perilune.run_folder import RunFolder
 from perilune_core.arrays import Arrays
 from perilune_core.errors import BadInput, RunFailed
 from perilune_core.reports import LearnerState
@@ -58,7 +58,7 @@ class Damaged(RunFailed):
 
 class Checkpoints:
     def __init__(self, folder: RunFolder) -> None:
-        self._path = folder.checkpoints / "last"
+        self._folder, self._path = folder, folder.checkpoints / "last"
         self._number = 1 + max((number for _, number in self._files()), default=0)
         self._kept: list[tuple[str, Manifest]] = []
 
@@ -69,12 +69,12 @@ class Checkpoints:
     def put(self, label: str, data: bytes) -> Part:
         """Store a part of the next checkpoint."""
         name = f"{label}.{self._number}.safetensors"
-        write_whole(self._path / name, data)
+        self._folder.write(self._path / name, data)
         return Part(name=name, sha256=hashlib.sha256(data).hexdigest())
 
     def commit(self, manifest: Manifest) -> None:
         name, body = f"manifest.{self._number}.json", manifest.model_dump_json(indent=1).encode()
-        write_whole(self._path / name, _sealed(body))
+        self._folder.write(self._path / name, _sealed(body))
         self._kept = [*self._kept, (name, manifest)][-KEPT:]
 
     def sweep(self) -> None:
@@ -85,10 +85,10 @@ class Checkpoints:
         # Manifests go first, so that none ever names a missing part.
         for path, _ in sorted(self._files(), key=lambda file: file[0].suffix):
             if path.name not in needed:
-                path.unlink()
+                self._folder.remove(path)
         for path in self._path.glob(".*.partial"):
             if _NUMBERED.search(path.name):
-                path.unlink()
+                self._folder.remove(path)
 
     def open(self, say: Callable[[str], None]) -> Manifest | None:
         """Take the newest whole checkpoint, naming each damaged file met on the way.

@@ -28,7 +28,11 @@ app = typer.Typer(
 Run = Annotated[str, Argument(metavar="RUN", help="The run's folder.")]
 Env = Annotated[str | None, Option(help="A Gymnasium id, module:Id or path/to/file.py:name.")]
 Steps = Annotated[str | None, Option(metavar="N", help="The run's total of environment steps.")]
-Workers = Annotated[int | None, Option(help="Worker processes.")]
+Workers = Annotated[str | None, Option(metavar="N|auto", help="Worker processes.")]
+Address = Annotated[
+    str | None,
+    Option(metavar="auto|HOST:PORT", help="Join this Ray cluster, from one of its nodes."),
+]
 Device = Annotated[str | None, Option(metavar="auto|cpu|cuda", help="Where the learner runs.")]
 MetricsPort = Annotated[int | None, Option(help="The port of /metrics. Default: any free one.")]
 Local = Annotated[bool, Option("--local", help="One process, no Ray, the same result every time.")]
@@ -65,12 +69,13 @@ def train(
     seed: Annotated[int | None, Option(help="Seeds networks, environments and noise.")] = None,
     device: Device = None,
     out: Annotated[
-        str | None, Option(metavar="RUN", help="A new folder. Default: in runs/.")
+        str | None, Option(metavar="RUN", help="A new folder or fsspec URL. Default: in runs/.")
     ] = None,
     stop_at_return: Annotated[
         float | None, Option(help="End when an evaluation reaches this.")
     ] = None,
     metrics_port: MetricsPort = None,
+    address: Address = None,
     local: Local = False,
     sets: Sets = None,
 ) -> None:
@@ -86,7 +91,7 @@ def train(
         out
         or f"runs/{name}-{settings.algorithm.name}-{settings.seed}-{time.strftime('%Y%m%d-%H%M%S')}"
     )
-    launch.train(settings, spaces, RunFolder(out), local, BEGAN)
+    launch.train(settings, spaces, RunFolder(out), launch.Session(local, address, BEGAN))
 
 
 @app.command()
@@ -98,14 +103,16 @@ def resume(
     env: Env = None,
     trust: Trust = False,
     metrics_port: MetricsPort = None,
+    address: Address = None,
     local: Local = False,
     sets: Sets = None,
 ) -> None:
     """Go on with a run from its newest checkpoint."""
+    from perilune.launch import Session
     from perilune.resume import resume
 
     changes = _changes(sets, env, steps, workers, device, metrics_port)
-    resume(RunFolder.existing(run), changes, trust, local, BEGAN, print)
+    resume(RunFolder.existing(run), changes, trust, Session(local, address, BEGAN), print)
 
 
 @app.command("eval")
@@ -134,6 +141,30 @@ def status(run: Run, as_json: Json = False) -> None:
 
     state = control.status(RunFolder.existing(run))
     print(json.dumps(state) if as_json else control.describe(state, run))
+
+
+@app.command()
+def scale(run: Run, workers: Annotated[str, Argument(metavar="N|auto")]) -> None:
+    """Change the number of a live run's workers, and wait until it has them."""
+    from perilune import control
+
+    if workers != "auto" and not (workers.isdecimal() and 0 < int(workers) < 2**32):
+        raise BadInput(f"give a number of workers from 1 up, or `auto`, not {workers!r}")
+    state = control.scale(RunFolder.existing(run), None if workers == "auto" else int(workers))
+    print(f"workers  {state['workers']} of {workers}")
+    if state.get("unplaced"):
+        print(f"{state['unplaced']}. Its autoscaler has been told.")
+
+
+@app.command(context_settings={"allow_extra_args": True, "allow_interspersed_args": False})
+def submit(
+    cluster: Annotated[Path, Argument(metavar="CLUSTER.yaml", help="The file given to `ray up`.")],
+    context: typer.Context,
+) -> None:
+    """Run a command, such as `train ...`, on a cluster's head, from this machine."""
+    from perilune.submit import submit
+
+    raise typer.Exit(submit(cluster, context.args))
 
 
 @app.command()
@@ -186,7 +217,7 @@ def _changes(
     sets: list[str] | None,
     env: str | None,
     steps: str | None = None,
-    workers: int | None = None,
+    workers: str | None = None,
     device: str | None = None,
     metrics_port: int | None = None,
     **others: Any,

@@ -9,10 +9,11 @@ from ruamel.yaml import YAML
 from perilune import layers
 from perilune.layers import Layer
 from perilune.registry import ALGORITHMS, DEFAULT_PRESETS, fitting
-from perilune_core.environments import absolute, read_spaces
+from perilune_core.environments import read_spaces
 from perilune_core.errors import BadInput
 from perilune_core.settings import EnvSettings, RunSettings, Section
 from perilune_core.spaces import Spaces
+from perilune_core.user_code import absolute
 
 Model = TypeVar("Model", bound=BaseModel)
 

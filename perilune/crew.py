@@ -1,16 +1,23 @@
 """Keeps the roles running: hands out slices, and replaces a process that dies, hangs or leaks."""
 
+import math
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, NamedTuple
 
-from perilune.runtime import SLICE_SECONDS, Failure, Process, Runtime, Slice
+from perilune.runtimes.hosting import Failure, Identity, Process, Runtime, Slice
 from perilune_core.errors import RunFailed
 from perilune_core.reports import Role
 
+SLICE_SECONDS, MAX_SLICE_SECONDS, LOCAL_SLICE_STEPS = 0.4, 2.0, 100
+# In a large crew, workers get longer slices, so that the supervisor makes about this many calls.
+CALLS_PER_SECOND = 50
+# A process that has not begun by then may have no place.
+PLACEMENT_SECONDS = 3.0
 # Starting Python takes long when dozens of processes do it at once.
 SPAWN_SECONDS = 300.0
 IDLE_PING_SECONDS = 1.0
@@ -37,12 +44,13 @@ class Member:
     hang_seconds: float
     on_report: Callable[[Any], bool] = lambda _: True  # says whether the report shows progress
     on_lost: Callable[[], None] = lambda: None
-    max_growth_bytes: float | None = None
+    max_growth_bytes: float = math.inf
     busy: bool = True  # whether it wants slices
     replaceable: bool = True
 
     process: Process | None = None
-    pid: int | None = None
+    identity: Identity | None = None
+    lacks: str | None = None  # what it waits for, to be placed
     started: bool = False
     strikes: int = 0
     deaths: int = 0
@@ -60,6 +68,15 @@ class Member:
         if not self.pending:
             self.heard = time.monotonic()
         self.pending.append((self.process.call(method, *arguments), then))
+
+
+def describe_waiting(members: list[Member]) -> str | None:
+    kinds = Counter((member.role, member.lacks) for member in members)
+    parts = [
+        f"{count} {role}s wait for {lack}" if count > 1 else f"1 {role} waits for {lack}"
+        for (role, lack), count in kinds.items()
+    ]
+    return f"the cluster has no room: {'; '.join(parts)}" if parts else None
 
 
 class Crew:
@@ -84,23 +101,38 @@ class Crew:
         for member in self.members:
             if fault := self._hear(member):
                 self._replace(member, fault)
+        self.members = [member for member in self.members if member.process]
+
+    def unplaced(self) -> list[Member]:
+        """Those with no room in the cluster. Its autoscaler is told, and they wait unharmed."""
+        now, lacks = time.monotonic(), cache(self._runtime.lacks)
+        for member in self.members:
+            late = not member.identity and now - member.launched > PLACEMENT_SECONDS
+            member.lacks = lacks(member.role) if late else None
+            member.heard = now if member.lacks else member.heard
+        waiting = [member for member in self.members if member.lacks]
+        self._runtime.request(sum(member.role == "worker" for member in waiting))
+        return waiting
 
     def retire(self, member: Member) -> None:
         """Close its role. It has gone once its `process` is None."""
+        if not member.replaceable:
+            return
         member.busy = member.replaceable = False
-        if member.started:
-            member.call("close", then=lambda _: self._forget(member))
+        if member.started or (member.identity and member.role == "worker"):  # it may hold rows
+            member.call("close", then=lambda _: self._kill(member))
         else:
             self._kill(member)
 
     def _launch(self, member: Member) -> None:
-        def identified(pid: int) -> None:
-            member.pid = pid
+        def identified(identity: Identity) -> None:
+            member.identity = identity
 
         def started(_: None) -> None:
             member.started = True
 
-        member.process, member.launched, member.slices = self._runtime.spawn(), time.monotonic(), 0
+        member.process = self._runtime.spawn(member.role)
+        member.launched, member.slices = time.monotonic(), 0
         member.call("identify", then=identified)
         member.call("start", member.make(), then=started)
 
@@ -115,7 +147,7 @@ class Crew:
                 member.strikes = member.deaths = 0
             member.first_memory = member.first_memory or result.memory_bytes
             growth = result.memory_bytes - member.first_memory
-            if member.max_growth_bytes and growth > member.max_growth_bytes:
+            if not self._runtime.local and growth > member.max_growth_bytes:
                 return Fault("leaked", f"grew by {growth / 1e6:,.0f} MB (workers.max_growth_mb)")
             return None
 
@@ -123,9 +155,16 @@ class Crew:
         depth = 1 if self._runtime.local else 2
         while member.busy and member.slices < depth:
             member.slices += 1
-            member.call("run", *self._runtime.slice, then=ran)
+            member.call("run", *self._slice(member), then=ran)
         if not member.pending and time.monotonic() - member.heard > IDLE_PING_SECONDS:
             member.call("identify")
+
+    def _slice(self, member: Member) -> tuple[float, float]:
+        """Its most seconds and steps."""
+        if self._runtime.local:
+            return math.inf, LOCAL_SLICE_STEPS
+        crowded = len(self.members) / CALLS_PER_SECOND if member.role == "worker" else 0
+        return min(max(SLICE_SECONDS, crowded), MAX_SLICE_SECONDS), math.inf
 
     def _hear(self, member: Member) -> Fault | None:
         while member.pending and member.pending[0][0].done():
@@ -141,8 +180,8 @@ class Crew:
                 return Fault(cause, result.summary, result.traceback)
             if fault := then(result):
                 return fault
-        allowed = member.hang_seconds + SLICE_SECONDS if member.pid else SPAWN_SECONDS
-        if member.pending and time.monotonic() - member.heard > allowed:
+        allowed = member.hang_seconds if member.identity else SPAWN_SECONDS
+        if member.pending and time.monotonic() - member.heard > allowed + MAX_SLICE_SECONDS:
             return Fault("hung", f"did not answer for {allowed:.0f} s (workers.hang_seconds)")
         return None
 
@@ -166,9 +205,7 @@ class Crew:
 
     def _kill(self, member: Member) -> None:
         if member.process is not None:
-            member.process.kill(member.pid)
-        self._forget(member)
-
-    def _forget(self, member: Member) -> None:
-        member.process, member.pid, member.started, member.first_memory = None, None, False, None
+            member.process.kill(member.identity)
+        member.process = member.identity = member.first_memory = None
+        member.started = False
         member.pending.clear()

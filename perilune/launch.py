@@ -2,7 +2,9 @@
 
 import contextlib
 import signal
+import time
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 from perilune import config
 from perilune.checkpoints import Checkpoints
@@ -11,8 +13,10 @@ from perilune.ledger import Ledger, Totals
 from perilune.metrics import serve_metrics
 from perilune.progress import Display
 from perilune.replay_site import replay_site
-from perilune.run_folder import RunFolder, write_json, write_whole
-from perilune.runtime import LocalRuntime, Runtime
+from perilune.run_folder import RunFolder, as_json, write_whole
+from perilune.runtimes.cluster import cluster, has_session
+from perilune.runtimes.embedded import embedded_ray
+from perilune.runtimes.hosting import LocalRuntime, Runtime
 from perilune.summary import write_summary
 from perilune.supervisor import Start, Supervisor
 from perilune_core.errors import BadInput, RunFailed
@@ -24,24 +28,42 @@ from replay_server.stubs import replay_pb2 as pb
 from replay_server.tokens import Tokens
 
 
-def train(
-    settings: RunSettings, spaces: Spaces, folder: RunFolder, local: bool, began: float
-) -> None:
+@dataclass(frozen=True)
+class Session:
+    """How this start of a run is made. None of it is stored with the run."""
+
+    local: bool = False
+    address: str | None = None
+    began: float = field(default_factory=time.monotonic)
+
+
+def train(settings: RunSettings, spaces: Spaces, folder: RunFolder, session: Session) -> None:
     folder.require_unused()
     counters = pb.TableState(anchor_steps=settings.replay.warmup_steps)
     start = Start(Checkpoints(folder), LearnerState(), counters, unscored=[])
-    launch(Ledger(settings, Totals(), began), spaces, folder, start, local)
+    launch(Ledger(settings, Totals(), session.began), spaces, folder, start, session)
 
 
-def launch(ledger: Ledger, spaces: Spaces, folder: RunFolder, start: Start, local: bool) -> None:
+def launch(
+    ledger: Ledger, spaces: Spaces, folder: RunFolder, start: Start, session: Session
+) -> None:
     """Nothing is written until every check has passed. A resumed run's folder is held already."""
-    settings, tokens, stop = ledger.settings, Tokens(), _StopRequests()
-    if settings.learner.device == "cuda":
+    settings, tokens, stop, local = ledger.settings, Tokens(), _StopRequests(), session.local
+    ledger.scale(settings.workers.count, settings.workers.auto)
+    if local and (session.address or settings.workers.auto):
+        raise BadInput("--local is one process: it takes neither --address nor --workers auto")
+    ledger.on_cluster = not local and bool(session.address or has_session())
+    if settings.learner.device == "cuda" and not ledger.on_cluster:
         _require_gpu()
     with contextlib.ExitStack() as stack:
-        metrics = stack.enter_context(serve_metrics(folder.path.resolve().name, ledger))
-        site = stack.enter_context(replay_site(settings, spaces, tokens, local))
-        port = stack.enter_context(serve_control(tokens, ledger.live_status, stop.ask))
+        metrics = stack.enter_context(serve_metrics(folder.name, ledger))
+        joined = (
+            stack.enter_context(cluster(session.address, settings)) if ledger.on_cluster else None
+        )
+        site = stack.enter_context(
+            replay_site(settings, spaces, tokens, local, joined.host if joined else None)
+        )
+        port = stack.enter_context(serve_control(tokens, ledger, stop.ask))
         stack.enter_context(stop.on_signals())
         if ledger.starts == 1:
             stack.enter_context(folder.held(new=True))
@@ -49,20 +71,19 @@ def launch(ledger: Ledger, spaces: Spaces, folder: RunFolder, start: Start, loca
         try:
             tokens.write(folder.tokens)
             replay = site.server.address if isinstance(site.server, Endpoint) else None
-            write_json(
-                folder.addresses, {"metrics": metrics, "replay": replay, "control_port": port}
-            )
+            addresses = {"metrics": metrics, "replay": replay, "control_port": port}
+            write_whole(folder.addresses, as_json(addresses))
             write_summary(folder, ledger)
-            write_whole(folder.config, config.to_yaml(settings).encode())
+            folder.write(folder.config, config.to_yaml(settings).encode())
             display.say(f"{settings.algorithm.name} on {settings.env.id}, {settings.steps:,} steps")
             display.say(f"run      {folder.path}\nmetrics  {metrics}")
-            with _runtime(settings, local) as runtime:
+            with _runtime(settings, joined or (LocalRuntime() if local else None)) as runtime:
                 supervisor = Supervisor(ledger, spaces, folder, runtime, site, start, display)
                 ledger.status = supervisor.run(stop.count)
             write_summary(folder, ledger)
         except BaseException as error:
             ledger.status = "failed"
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError, RunFailed):
                 write_summary(folder, ledger, error=str(error))
             if isinstance(error, OSError):
                 raise RunFailed(
@@ -112,12 +133,10 @@ class _StopRequests:
                 signal.signal(number, handler)
 
 
-def _runtime(settings: RunSettings, local: bool) -> contextlib.AbstractContextManager[Runtime]:
-    if local:
-        return contextlib.nullcontext(LocalRuntime())
-    from perilune.ray_runtime import embedded_ray
-
-    return embedded_ray(processes=settings.workers.count + 3)
+def _runtime(
+    settings: RunSettings, given: Runtime | None
+) -> contextlib.AbstractContextManager[Runtime]:
+    return contextlib.nullcontext(given) if given else embedded_ray(settings.workers.count + 3)
 
 
 def _require_gpu() -> None:

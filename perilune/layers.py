@@ -16,7 +16,7 @@ PRESETS = Path(__file__).parent / "presets"
 MAX_FILE_BYTES = 1_000_000
 MAX_VALUES = 100_000
 # `env: X` is short for `env: {id: X}`, and so on.
-_SHORTHANDS = {"env": "id", "algorithm": "name", "workers": "count"}
+_SHORTHANDS = {"env": "id", "algorithm": "name"}
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
@@ -93,6 +93,9 @@ def flatten(layer: Layer, prefix: str = "") -> dict[str, Any]:
 
 
 def _expanded(layer: Layer) -> Layer:
+    if not isinstance(workers := layer.get("workers"), dict | None):
+        auto = str(workers).lower() == "auto"
+        layer["workers"] = {"auto": True} if auto else {"count": workers, "auto": False}
     for section, key in _SHORTHANDS.items():
         if not isinstance(layer.get(section), dict | None):
             layer[section] = {key: layer[section]}

@@ -6,13 +6,15 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from perilune import sizing
+from perilune_core import machine
+from perilune_core.errors import BadInput
 from perilune_core.reports import LearnerReport, WorkerReport
-from perilune_core.settings import RunSettings
+from perilune_core.settings import MAX_WORKERS, RunSettings
 from replay_server.stubs import replay_pb2 as pb
 
-RATE_WINDOW_SECONDS = 8.0
-# A side that waits for more than this share of its time is not what limits the run.
-_WAITING = 0.25
+# With less than this many cores idle, another process would only take time from the rest.
+_IDLE_CORES = 0.25
 
 
 class Totals(BaseModel):
@@ -38,10 +40,8 @@ class Ledger:
         self, settings: RunSettings, totals: Totals, began: float, starts: int = 1
     ) -> None:
         self.settings, self.totals, self.starts = settings, totals, starts
-        self.anchor = (
-            settings.replay.warmup_steps,
-            0,
-        )  # the steps and updates that the ratio counts from
+        # The steps and updates that the ratio counts from.
+        self.anchor = (settings.replay.warmup_steps, 0)
         self._origin = began - totals.seconds
         self.status = "running"
         self.table: pb.Stats | None = None
@@ -50,6 +50,9 @@ class Ledger:
         self.evaluation: dict[str, Any] = {}
         self.best_return: float | None = None
         self.processes: list[dict[str, Any]] = []
+        self.unplaced: str | None = None
+        self.on_cluster = self.held_for_evaluator = False
+        self._worker_waited = 0.0  # of a worker on average
         self.checkpointed_at: float | None = None
         self.rates: dict[str, float] = {}
         self._history: deque[tuple[float, dict[str, float]]] = deque()
@@ -62,9 +65,23 @@ class Ledger:
         """A snapshot may have been scored after its checkpoint. Time must not then run back."""
         self._origin -= max(0.0, logged - self.totals.seconds)
 
+    def scale(self, count: int, auto: bool) -> None:
+        """Any thread may ask. The supervisor then hires or retires."""
+        if count > MAX_WORKERS:
+            raise BadInput(f"a run can have {MAX_WORKERS:,} workers at most")
+        if auto and not self.settings.replay.updates_per_step:
+            raise BadInput(
+                "with the replay ratio off the learner never waits, so `auto` has nothing to go "
+                "by: give a number of workers"
+            )
+        workers = self.settings.workers.model_copy(update={"count": count, "auto": auto})
+        if workers != self.settings.workers:
+            self.settings = self.settings.model_copy(update={"workers": workers})
+
     def note_worker(self, report: WorkerReport) -> None:
         self.totals.episodes += report.episodes
         self.totals.workers_waited_seconds += report.waited_seconds
+        self._worker_waited += report.waited_seconds / max(1, self.workers)
 
     def note_learner(self, report: LearnerReport) -> None:
         self.totals.updates = max(self.totals.updates, report.updates)
@@ -82,10 +99,11 @@ class Ledger:
             "env_steps": totals.env_steps,
             "updates": totals.updates,
             "learner_waiting": totals.learner_waited_seconds,
-            "workers_waiting": totals.workers_waited_seconds / self.settings.workers.count,
+            "workers_waiting": self._worker_waited,
+            "idle_cores": machine.idle_seconds(),
         }
         self._history.append((now, counters))
-        while now - self._history[0][0] > RATE_WINDOW_SECONDS:
+        while now - self._history[0][0] > sizing.RATE_WINDOW_SECONDS:
             self._history.popleft()
         then, earlier = self._history[0]
         if now - then > 1:
@@ -106,13 +124,11 @@ class Ledger:
 
     @property
     def bottleneck(self) -> str:
-        if not self.rates or not self.losses:
-            return "warm-up"
-        if not self.settings.replay.updates_per_step:
-            return "environments"
-        if self.rates["learner_waiting"] < _WAITING:
-            return "learner"
-        return "environments" if self.rates["workers_waiting"] < 1 - _WAITING else "replay"
+        return sizing.bottleneck(self)
+
+    @property
+    def cores_are_busy(self) -> bool:
+        return not self.on_cluster and self.rates.get("idle_cores", 1) < _IDLE_CORES
 
     def summary(self) -> dict[str, Any]:
         """The part of the status that still holds once the run has ended."""
@@ -133,7 +149,10 @@ class Ledger:
     def live_status(self) -> dict[str, Any]:
         return self.summary() | {
             "workers": self.workers,
+            "workers_wanted": self.settings.workers.count,
+            "unplaced": self.unplaced,
             "bottleneck": self.bottleneck,
+            "advice": sizing.advice(self),
             "policy_lag": self.policy_lag,
             "env_steps_per_second": self.rates.get("env_steps"),
             "updates_per_second": self.rates.get("updates"),

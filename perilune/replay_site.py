@@ -35,9 +35,12 @@ class ReplaySite:
 
 @contextlib.contextmanager
 def replay_site(
-    settings: RunSettings, spaces: Spaces, tokens: Tokens, local: bool
+    settings: RunSettings, spaces: Spaces, tokens: Tokens, local: bool, node: str | None
 ) -> Iterator[ReplaySite]:
-    """Refuses what cannot work before anything is started or written."""
+    """Refuses what cannot work before anything is started or written.
+
+    `node` is this machine's address in a cluster, whose workers could not reach its loopback.
+    """
     replay, schema = settings.replay, spaces.transition_schema()
     batch_bytes = settings.algorithm.batch_size * wire.row_bytes(schema)
     if settings.algorithm.batch_size > wire.MAX_ROWS_PER_CALL or batch_bytes > wire.MAX_REPLY_BYTES:
@@ -58,10 +61,11 @@ def replay_site(
             tls = None
             if replay.tls_certificate and replay.tls_key:
                 tls = rpc.Tls.read(replay.tls_certificate, replay.tls_key)
-            port = stack.enter_context(_reserved(replay.host, replay.port))
-            address = rpc.join_address(rpc.reachable(replay.host), port)
+            host = node if node and replay.host == "127.0.0.1" else replay.host
+            port = stack.enter_context(_reserved(host, replay.port))
+            address = rpc.join_address(rpc.reachable(host, node), port)
             server = rpc.Endpoint(address, tokens.run, tls.certificate if tls else None)
-            make_server = partial(roles.replay, replay.host, port, tokens, tls)
+            make_server = partial(roles.replay, host, port, tokens, tls)
 
         keeper = TableKeeper(connect(server), settings, spaces, 1e9 if local else CREDIT_SECONDS)
         if replay.address:

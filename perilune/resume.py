@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from perilune import layers
+from perilune import config, layers
 from perilune.checkpoints import Checkpoints, Manifest
-from perilune.launch import launch
+from perilune.launch import Session, launch
 from perilune.layers import Layer
 from perilune.ledger import Ledger, Totals
 from perilune.run_folder import RunFolder, read_json
@@ -24,7 +24,7 @@ FIXED = {
         f"algorithm.{key}"
         for key in (
             *("name", "hidden", "layer_norm", "twin_critics", "dueling", "initial_temperature"),
-            *("gamma", "n_step", "reward_scale", "normalize_observations"),
+            *("gamma", "n_step", "reward_scale", "reward_clip", "normalize_observations"),
         )
     ),
 }
@@ -34,8 +34,7 @@ def resume(
     folder: RunFolder,
     changes: Layer,
     trust: bool,
-    local: bool,
-    began: float,
+    session: Session,
     say: Callable[[str], None],
 ) -> None:
     with folder.held(new=False):
@@ -66,17 +65,18 @@ def resume(
         else:
             say("the run has no checkpoint, so it starts again from step 0")
         launch(
-            Ledger(settings, totals, began, starts=summary.get("starts", 1) + 1),
+            Ledger(settings, totals, session.began, starts=summary.get("starts", 1) + 1),
             spaces,
             folder,
             start,
-            local,
+            session,
         )
 
 
 def _changes(manifest: Manifest, settings: RunSettings, spaces: Spaces) -> dict[str, str]:
     """How the settings differ from the checkpoint's. Refuses what cannot fit."""
-    old, new = layers.flatten(manifest.settings), layers.flatten(settings.model_dump(mode="json"))
+    stored = config.validate(manifest.settings)  # with the defaults of settings added since
+    old, new = (layers.flatten(each.model_dump(mode="json")) for each in (stored, settings))
     changed = {
         key: f"{old.get(key)} -> {new.get(key)}"
         for key in old | new

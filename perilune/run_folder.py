@@ -1,15 +1,17 @@
 """A run's folder. Only its supervisor writes there, and every file is replaced whole."""
 
 import contextlib
-import fcntl
+import hashlib
 import json
 import os
-import time
+import socket
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
-from perilune_core.errors import BadInput
+from perilune.leases import FileLock, Lease
+from perilune_core.errors import BadInput, RunFailed
+from perilune_core.machine import state_folder
 
 if TYPE_CHECKING:
     from perilune_core.weights import Snapshot
@@ -17,18 +19,42 @@ if TYPE_CHECKING:
 Record = dict[str, Any]
 
 
+def locate(path: str | os.PathLike[str]) -> Path:
+    """A path on disk, or one with the same methods for an fsspec URL."""
+    text = str(path).removeprefix("file://")
+    if "://" not in text:
+        return Path(text).expanduser()
+    from upath import UPath
+
+    try:
+        located = UPath(text.rstrip("/"), use_listings_cache=False)
+        located.fs.exists(located.path)
+        with contextlib.suppress(FileNotFoundError):
+            located.fs.ls(located.path)  # `exists` takes some refusals for absence
+    except ImportError as error:
+        raise BadInput(f"{text} needs a package, for S3 the `s3` extra: {error}") from error
+    except Exception as error:  # each store's library has its own
+        raise BadInput(f"cannot reach {text}: {error}. Check the URL and credentials.") from error
+    return cast(Path, located)
+
+
 class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser()
+        self.path = locate(path)
         self.config = self.path / "config.yaml"
         self.summary = self.path / "summary.json"
         self.evaluations = self.path / "evaluations.jsonl"
         self.faults = self.path / "faults.log"
-        self.tokens = self.path / "tokens.json"
-        self.addresses = self.path / "addresses.json"
         self.checkpoints = self.path / "checkpoints"
         self.snapshots = self.checkpoints / "snapshots"
-        self._lock = self.path / ".lock"
+        self._lease = Lease(self.path) if "://" in str(self.path) else None
+        self.location = str(self.path if self._lease else self.path.resolve())
+        self.name = self.location.rpartition("/")[2]
+        # A bucket's readers must not get the tokens, so those stay on the supervisor's disk.
+        digest = hashlib.sha256(self.location.encode()).hexdigest()[:16]
+        private = state_folder() / "runs" / digest if self._lease else self.path
+        self.tokens, self.addresses = private / "tokens.json", private / "addresses.json"
+        self._lock = FileLock(private)
 
     @classmethod
     def existing(cls, path: str | os.PathLike[str]) -> "RunFolder":
@@ -46,31 +72,51 @@ class RunFolder:
 
     @contextlib.contextmanager
     def held(self, new: bool) -> Iterator[None]:
-        """Keep every other supervisor out. The system lets go when this process dies."""
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock = self._lock.open("x" if new else "a")
-        except OSError as error:
-            raise BadInput(f"cannot use {self.path} as a run folder: {error.strerror}") from error
-        with lock:
-            for _ in range(5):  # `is_live` holds it for a moment
-                with contextlib.suppress(BlockingIOError):
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    break
-                time.sleep(0.02)
-            else:
-                raise BadInput(f"{self.path} is in use by a live run: `perilune stop` it first")
+        """Keep every other supervisor out."""
+        with self._lock.held(new and not self._lease), contextlib.ExitStack() as stack:
+            try:
+                if self._lease:
+                    stack.enter_context(self._lease.held())
+            except OSError as error:
+                raise BadInput(f"cannot write to {self.path}: {error}") from error
             yield
 
     def is_live(self) -> bool:
+        """Whether a supervisor on this machine holds it."""
+        return self._lock.is_held()
+
+    def other_holder(self) -> str | None:
+        """The machine of a supervisor that holds it from elsewhere."""
+        holder = self._lease.holder() if self._lease else None
+        return None if holder == socket.gethostname() else holder
+
+    def write(self, path: Path, data: bytes) -> None:
+        with self._changing():
+            if self._lease:
+                path.write_bytes(data)  # an object appears whole or not at all
+            else:
+                write_whole(path, data)
+
+    def append(self, path: Path, data: bytes, limit: float = float("inf")) -> None:
+        with self._changing():
+            if not path.exists() or path.stat().st_size < limit:
+                with path.open("ab") as file:
+                    file.write(data)
+
+    def remove(self, path: Path) -> None:
+        with self._changing():
+            path.unlink()
+
+    @contextlib.contextmanager
+    def _changing(self) -> Iterator[None]:
         try:
-            with self._lock.open() as lock:
-                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-        except FileNotFoundError:
-            pass
-        return False
+            if self._lease:
+                self._lease.confirm()
+            yield
+        except (OSError, RunFailed):
+            raise
+        except Exception as error:  # each store's library has its own
+            raise OSError(f"cannot write to {self.path}: {error}") from error
 
     def policy_path(self, checkpoint: str) -> Path:
         return self.checkpoints / checkpoint / "policy.safetensors"
@@ -100,8 +146,8 @@ def read_json(path: Path) -> Record:
     return record
 
 
-def write_json(path: Path, record: Record) -> None:
-    write_whole(path, json.dumps(record, indent=2).encode() + b"\n")
+def as_json(record: Record) -> bytes:
+    return json.dumps(record, indent=2).encode() + b"\n"
 
 
 def write_whole(path: Path, data: bytes) -> None:

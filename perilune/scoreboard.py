@@ -5,7 +5,7 @@ from collections import deque
 from dataclasses import replace
 
 from perilune.ledger import Ledger
-from perilune.run_folder import Record, RunFolder, write_whole
+from perilune.run_folder import Record, RunFolder
 from perilune_core.errors import BadInput
 from perilune_core.weights import Snapshot
 
@@ -22,10 +22,10 @@ class Scoreboard:
     ) -> None:
         self._folder, self._ledger, self._settings = folder, ledger, ledger.settings
         lines = [line for line in folder.read_evaluations() if line["env_steps"] <= env_steps]
-        write_whole(folder.evaluations, b"".join(map(_encoded, lines)))
+        folder.write(folder.evaluations, b"".join(map(_encoded, lines)))
         for steps in self._kept_snapshots():
             if steps > env_steps:
-                (folder.snapshots / f"{steps}.safetensors").unlink()
+                folder.remove(folder.snapshots / f"{steps}.safetensors")
         ledger.evaluation = lines[-1] if lines else {}
         ledger.count_seconds_from(ledger.evaluation.get("seconds", 0.0))
         logged = ledger.evaluation.get("env_steps", -1)
@@ -56,7 +56,7 @@ class Scoreboard:
         self.unscored.append(snapshot)
 
     def keep_as_last(self, snapshot: Snapshot) -> None:
-        write_whole(self._folder.policy_path("last"), (self.reached or snapshot).to_bytes())
+        self._folder.write(self._folder.policy_path("last"), (self.reached or snapshot).to_bytes())
 
     def score(self, scores: Record) -> Record:
         snapshot, ledger = self.unscored[0], self._ledger
@@ -64,10 +64,9 @@ class Scoreboard:
         line = when | {"seconds": round(ledger.seconds, 2)} | scores
         scored, target = replace(snapshot, evaluation=line), self._settings.stop_at_return
         if ledger.best_return is None or line["return_mean"] > ledger.best_return:
-            write_whole(self._folder.policy_path("best"), scored.to_bytes())
+            self._folder.write(self._folder.policy_path("best"), scored.to_bytes())
             ledger.best_return = line["return_mean"]
-        with self._folder.evaluations.open("ab") as log:
-            log.write(_encoded(line))
+        self._folder.append(self._folder.evaluations, _encoded(line))
         ledger.evaluation = line
         self.unscored.popleft()
         if target is not None and line["return_mean"] >= target:
@@ -79,11 +78,11 @@ class Scoreboard:
     def _keep(self, snapshot: Snapshot) -> None:
         """Past the limit, drop the one whose neighbours are closest, so the rest stay spread."""
         folder = self._folder.snapshots
-        write_whole(folder / f"{snapshot.env_steps}.safetensors", snapshot.to_bytes())
+        self._folder.write(folder / f"{snapshot.env_steps}.safetensors", snapshot.to_bytes())
         kept = self._kept_snapshots()
         if len(kept) > MAX_KEPT_SNAPSHOTS:
             index = min(range(1, len(kept) - 1), key=lambda i: kept[i + 1] - kept[i - 1])
-            (folder / f"{kept[index]}.safetensors").unlink()
+            self._folder.remove(folder / f"{kept[index]}.safetensors")
 
     def _kept_snapshots(self) -> list[int]:
         paths = self._folder.snapshots.glob("*.safetensors")

@@ -6,10 +6,11 @@ import sys
 from perilune import config, layers
 from perilune.layers import Layer
 from perilune.run_folder import RunFolder, read_json
-from perilune_core.environments import absolute, read_spaces, runs_user_code
+from perilune_core.environments import read_spaces
 from perilune_core.errors import BadInput
 from perilune_core.settings import RunSettings
 from perilune_core.spaces import Spaces
+from perilune_core.user_code import absolute
 from perilune_core.weights import FORMAT_VERSION, check_format
 
 # Settings by which a stored run could open a port, or send a token, beyond this machine.
@@ -27,7 +28,7 @@ def open_settings(
     if "env.id" in named:
         changes = layers.merge(changes, {"env": {"id": absolute(str(named["env.id"]))}})
     settings = config.validate(layers.merge(stored, changes))
-    if not trust and runs_user_code(settings.env.id) and "env.id" not in named:
+    if not trust and settings.user_code() and "env.id" not in named:
         _confirm(f"this run's environment is the code {settings.env.id!r}", "--env")
     values = layers.flatten(settings.model_dump())
     for key in _HOSTS if networked and not trust else ():

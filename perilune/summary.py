@@ -6,7 +6,7 @@ from functools import cache
 
 from perilune import __version__
 from perilune.ledger import Ledger
-from perilune.run_folder import RunFolder, write_json
+from perilune.run_folder import RunFolder, as_json
 from perilune_core import machine
 from perilune_core.weights import FORMAT_VERSION
 
@@ -22,9 +22,8 @@ def write_summary(folder: RunFolder, ledger: Ledger, **extra: str) -> None:
         "versions": _versions(),
         "hardware": hardware | ledger.hardware,
     }
-    write_json(
-        folder.summary, {"format_version": FORMAT_VERSION, **ledger.summary(), **extra, **facts}
-    )
+    summary = {"format_version": FORMAT_VERSION, **ledger.summary(), **extra, **facts}
+    folder.write(folder.summary, as_json(summary))
 
 
 @cache

@@ -2,27 +2,26 @@
 
 import contextlib
 import itertools
-import socket
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
 
-from perilune import roles
+from perilune import config, roles
 from perilune.checkpoints import Checkpoints
-from perilune.crew import Crew, Fault, Member
+from perilune.crew import Crew, Fault, Member, describe_waiting
 from perilune.ledger import Ledger
 from perilune.progress import Display
 from perilune.replay_site import ReplaySite
 from perilune.run_folder import Record, RunFolder
-from perilune.runtime import Runtime
+from perilune.runtimes.hosting import Runtime
 from perilune.saver import Saver
 from perilune.scoreboard import Scoreboard
 from perilune.summary import write_summary
-from perilune_core import machine
+from perilune.workforce import Workforce, allowed_growth
 from perilune_core.errors import RunFailed
-from perilune_core.reports import LearnerReport, LearnerState, Role, WorkerReport
+from perilune_core.reports import LearnerReport, LearnerState, Role
 from perilune_core.seeds import SELECTION_SEEDS
 from perilune_core.spaces import Spaces
 from perilune_core.weights import Snapshot
@@ -36,9 +35,6 @@ CLOSE_SECONDS = 10.0
 UNREACHABLE_SECONDS = 5.0
 # After a request to stop, how long the last snapshot's score is waited for.
 LAST_SCORE_SECONDS = 20.0
-# A worker whose environments each took this many steps was not born to crash.
-SURVIVED_STEPS = 20
-MAX_GROWTH_BYTES = 2e9
 MAX_FAULT_LOG_BYTES = 10_000_000
 
 
@@ -65,7 +61,6 @@ class Supervisor:
     ) -> None:
         self._ledger, self._settings, self._spaces = ledger, ledger.settings, spaces
         self._folder, self._site, self._start, self._display = folder, site, start, display
-        self._local, self._node = runtime.local, socket.gethostname()
         self._board = Scoreboard(folder, ledger, start.learner.env_steps, start.unscored)
         self._saver = Saver(start.checkpoints, site.keeper, ledger, spaces, runtime.local)
         self._saved = start.learner  # what a new learner starts from
@@ -73,7 +68,7 @@ class Supervisor:
         self._saving = self._scoring = self._ending = self._table_open = False
         self._polled_at, self._reached_at = 0.0, time.monotonic()
         ledger.anchor = (start.counters.anchor_steps, start.counters.anchor_updates)
-        self._lives, self._incarnations = itertools.count(), itertools.count(1)
+        self._incarnations = itertools.count(1)
 
         self._crew = crew = Crew(runtime, self._note_fault)
         self._patience = patience = max(SERVICE_HANG_SECONDS, self._settings.workers.hang_seconds)
@@ -92,15 +87,16 @@ class Supervisor:
             self._server = crew.add(
                 Member("replay", "the replay server", lambda: make_server, patience, busy=False)
             )
-        self._workers = [crew.add(self._worker(i)) for i in range(self._settings.workers.count)]
-        make_evaluator = partial(roles.evaluator, self._settings, spaces)
+        self._workforce = Workforce(crew, ledger, spaces, site)
         self._evaluator = crew.add(
-            self._with_environments(
+            Member(
                 "evaluator",
                 "the evaluator",
-                lambda: make_evaluator,
+                lambda: partial(roles.evaluator, self._settings, spaces),
+                self._settings.workers.hang_seconds,
                 self._hear_evaluator,
                 self._lose_evaluator,
+                allowed_growth(self._settings.workers),
             )
         )
 
@@ -128,7 +124,7 @@ class Supervisor:
     def _wind_down(self) -> None:
         """Have the workers send their last rows, and take the last checkpoint."""
         self._ending, self._learner.busy = True, False
-        self._retire(self._workers)
+        self._retire([member for member in self._crew.members if member.role == "worker"])
         deadline = time.monotonic() + SERVICE_HANG_SECONDS
         while time.monotonic() < deadline:  # more than once only if a process dies meanwhile
             self._tend_until(lambda: self._table_open and not self._saving, CLOSE_SECONDS)
@@ -151,6 +147,7 @@ class Supervisor:
             if time.monotonic() - self._polled_at > POLL_SECONDS or not self._table_open:
                 self._poll()
             if not self._ending:
+                self._ledger.held_for_evaluator = self._board.is_full
                 self._learner.busy = not self._board.is_full
                 if self._table_open and self._learner.started and self._saver.is_due():
                     self._request_save()
@@ -163,11 +160,7 @@ class Supervisor:
 
     def _poll(self) -> None:
         ledger, self._polled_at = self._ledger, time.monotonic()
-        ledger.processes = [
-            {"role": member.role, "node": self._node, "pid": member.pid}
-            for member in self._crew.members
-            if member.started
-        ]
+        self._note_crew()
         try:
             if self._server and not self._server.started:
                 self._table_open, self._reached_at = False, time.monotonic()
@@ -188,6 +181,22 @@ class Supervisor:
             raise RunFailed(f"the replay server refused this run: {refusal}") from refusal
         self._display.refresh()
 
+    def _note_crew(self) -> None:
+        ledger = self._ledger
+        if not self._ending and self._workforce.adjust():
+            self._display.say(f"workers  {ledger.settings.workers.count}")
+        if ledger.settings is not self._settings:  # so that a resume keeps the count
+            self._settings = ledger.settings
+            self._folder.write(self._folder.config, config.to_yaml(self._settings).encode())
+        ledger.processes = [
+            {"role": member.role, **member.identity._asdict()}
+            for member in self._crew.members
+            if member.started and member.identity
+        ]
+        before, ledger.unplaced = ledger.unplaced, describe_waiting(self._crew.unplaced())
+        if ledger.unplaced and ledger.unplaced != before:
+            self._display.warn(ledger.unplaced)
+
     def _restore_table(self) -> pb.Stats:
         self._saver.finish()
         totals, before, counters = self._ledger.totals, self._ledger.table, self._start.counters
@@ -207,52 +216,8 @@ class Supervisor:
         self._ledger.totals.restarts[member.role] += 1
         what = f"{member.name} {'raised ' * bool(fault.traceback)}{fault.summary}"
         self._display.warn(f"{what.splitlines()[0]}. Starting it again.")
-        with self._folder.faults.open("a", encoding="utf-8") as log:
-            if log.tell() < MAX_FAULT_LOG_BYTES:
-                log.write(f"{datetime.now():%F %T} {what}\n{fault.traceback}")
-
-    def _with_environments(
-        self,
-        role: str,
-        name: str,
-        make: Callable[[], Callable[[], Role]],
-        on_report: Callable[..., bool],
-        on_lost: Callable[[], None],
-    ) -> Member:
-        workers = self._settings.workers
-        share = min(MAX_GROWTH_BYTES, machine.memory_bytes() / 2 / (workers.count + 1))
-        growth = workers.max_growth_mb * 1e6 if workers.max_growth_mb else share
-        return Member(
-            role,
-            name,
-            make,
-            workers.hang_seconds,
-            on_report,
-            on_lost,
-            None if self._local else growth,
-        )
-
-    def _worker(self, index: int) -> Member:
-        writer = ""
-
-        def make() -> Callable[[], Role]:
-            nonlocal writer
-            life = (self._ledger.starts, next(self._lives))
-            writer = f"worker-{index}-{life[0]}-{life[1]}"
-            return partial(
-                roles.worker, self._settings, self._spaces, self._site.server, writer, index, life
-            )
-
-        def hear(report: WorkerReport) -> bool:
-            self._ledger.note_worker(report)
-            if report.steps >= SURVIVED_STEPS * self._settings.workers.envs:
-                member.deaths = 0
-            return report.episodes > 0
-
-        member = self._with_environments(
-            "worker", f"worker {index}", make, hear, lambda: self._site.keeper.release(writer)
-        )
-        return member
+        entry = f"{datetime.now():%F %T} {what}\n{fault.traceback}".encode(errors="replace")
+        self._folder.append(self._folder.faults, entry, MAX_FAULT_LOG_BYTES)
 
     def _make_learner(self) -> Callable[[], Role]:
         """A new learner has the saved networks, but counts on from where the run stands."""

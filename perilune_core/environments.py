@@ -1,16 +1,11 @@
 """Making a Gymnasium environment from its settings, and reading its spaces."""
 
-import importlib.util
-import sys
-from collections.abc import Callable
-from functools import cache
-from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
+from perilune_core import user_code
 from perilune_core.arrays import Column
 from perilune_core.errors import BadInput
 from perilune_core.settings import EnvSettings
@@ -19,23 +14,11 @@ from perilune_core.spaces import Actions, ContinuousActions, DiscreteActions, Sp
 Env = gym.Env[Any, Any]
 
 
-def runs_user_code(env_id: str) -> bool:
-    return ":" in env_id
-
-
-def absolute(env_id: str) -> str:
-    """The same id, valid from any working directory."""
-    source, _, name = env_id.rpartition(":")
-    return f"{Path(source).expanduser().resolve()}:{name}" if source.endswith(".py") else env_id
-
-
 def make_env(settings: EnvSettings) -> Env:
-    source, _, name = settings.id.rpartition(":")
-    if source.endswith(".py"):
-        factory: Callable[..., Env] = getattr(_import_file(Path(source)), name)
-        return factory(**settings.kwargs)
-    if source:
-        _make_importable(Path.cwd())
+    if user_code.file_of(settings.id):
+        return user_code.load(settings.id)(**settings.kwargs)
+    if source := settings.id.rpartition(":")[0]:
+        user_code.import_source(source)
     return gym.make(settings.id, **{"disable_env_checker": True, **settings.kwargs})
 
 
@@ -70,18 +53,3 @@ def _actions(space: gym.Space[Any]) -> Actions:
     if not space.is_bounded():
         raise BadInput(f"the action space {space} is unbounded: give it a finite low and high")
     return ContinuousActions(space.low, space.high)
-
-
-def _make_importable(folder: Path) -> None:
-    if str(folder) not in sys.path:
-        sys.path.insert(0, str(folder))
-
-
-@cache
-def _import_file(path: Path) -> ModuleType:
-    _make_importable(path.parent)  # as Python does for a script, so that it finds its siblings
-    spec = importlib.util.spec_from_file_location(f"perilune_env_{path.stem}", path)
-    assert spec is not None and spec.loader is not None
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module

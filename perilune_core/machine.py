@@ -1,6 +1,7 @@
 """What this process may use, which in a container is less than the host has."""
 
 import math
+import os
 import platform
 import re
 from pathlib import Path
@@ -17,9 +18,20 @@ def cores() -> int:
     return min(usable, math.ceil(quota[0] / quota[1])) if len(quota) == 2 else usable
 
 
+def idle_seconds() -> float:
+    """The core-seconds so far in which the CPUs that this process may use had nothing to do."""
+    times = psutil.cpu_times(percpu=True)
+    usable = psutil.Process().cpu_affinity() if psutil.LINUX else range(len(times))
+    return sum(each.idle for cpu, each in enumerate(times) if cpu in usable)
+
+
 def memory_bytes() -> int:
     limits = _limit("memory.max") + _limit("memory/memory.limit_in_bytes")
     return min([int(psutil.virtual_memory().total), *limits])
+
+
+def state_folder() -> Path:
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "perilune")
 
 
 def processor() -> str:

@@ -90,6 +90,7 @@ class Critic:
         self._critics = Network(arrays) if arrays else None
         self._reward_scale = float(weights.arrays["reward_scale"])
         self.gamma = float(weights.arrays["gamma"])
+        self.reward_clip = float(weights.arrays.get("reward_clip", math.inf))
         self.temperature = float(weights.arrays.get("temperature", 0.0)) / self._reward_scale
 
     def __call__(self, observations: Array, actions: Array) -> Array:

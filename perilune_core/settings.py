@@ -5,6 +5,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SerializeAsAny, model_validator
 
+MAX_WORKERS = 1024
+
 
 def _number(value: Any) -> Any:
     """Takes "1e6" for a whole number, and does not take true for 1."""
@@ -31,6 +33,7 @@ class Section(BaseModel):
 class EnvSettings(Section):
     id: str = "LunarLanderContinuous-v3"
     kwargs: dict[str, Any] = {}
+    files: tuple[str, ...] = ()
 
 
 class ExplorationSettings(Section):
@@ -63,12 +66,15 @@ class AlgorithmSettings(Section):
     learning_rate: Positive = 1e-3
     final_learning_rate: NonNegative | None = None
     reward_scale: Positive | Literal["auto"] = 1.0
+    reward_clip: Positive | None = None
     normalize_observations: bool = False
     exploration: ExplorationSettings = ExplorationSettings()
 
 
 class WorkerSettings(Section):
-    count: Annotated[Count, Field(le=1024)] = 1
+    count: Annotated[Count, Field(le=MAX_WORKERS)] = 1
+    auto: bool = False
+    max: Annotated[Count, Field(le=MAX_WORKERS)] = 32
     envs: Annotated[Count, Field(le=1024)] = 8
     hang_seconds: Positive = 60.0
     max_growth_mb: Positive | None = None
@@ -142,3 +148,12 @@ class RunSettings(Section):
     evaluation: EvaluationSettings = EvaluationSettings()
     checkpoint: CheckpointSettings = CheckpointSettings()
     metrics: MetricsSettings = MetricsSettings()
+
+    def envs_per_worker(self, workers: int | None = None) -> int:
+        """Under a replay ratio the workers share `workers.envs`, so episodes end just as often."""
+        sharing = (workers or self.workers.count) if self.replay.updates_per_step else 1
+        return -(-self.workers.envs // sharing)
+
+    def user_code(self) -> dict[str, str]:
+        """The settings that name code to import."""
+        return {"env.id": self.env.id} if ":" in self.env.id else {}

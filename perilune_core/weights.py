@@ -44,11 +44,13 @@ class Snapshot:
     @classmethod
     def read(cls, path: Path) -> "Snapshot":
         try:
-            with safetensors.safe_open(path, "numpy") as file:
-                facts = json.loads((file.metadata() or {})["perilune"])
-                check_format(facts["format_version"], path)
-                weights = Weights(facts["head"], {n: file.get_tensor(n) for n in file.keys()})  # noqa: SIM118
-                return cls(weights, facts["env_steps"], facts["updates"], facts["evaluation"])
+            data = path.read_bytes()
+            arrays = safetensors.numpy.load(data)  # which does not give the header's metadata
+            header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
+            facts = json.loads(header["__metadata__"]["perilune"])
+            check_format(facts["format_version"], path)
+            weights = Weights(facts["head"], arrays)
+            return cls(weights, facts["env_steps"], facts["updates"], facts["evaluation"])
         except (OSError, KeyError, json.JSONDecodeError, safetensors.SafetensorError) as error:
             raise BadInput(f"{path} is not a readable Perilune policy: {error}") from error
 

@@ -76,9 +76,9 @@ def join_address(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
-def reachable(host: str) -> str:
-    """The name by which this machine reaches a server that listens on `host`."""
-    return {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+def reachable(host: str, node: str | None = None) -> str:
+    """The name to dial for a server that listens on `host`, from this machine or its cluster."""
+    return {"0.0.0.0": node or "127.0.0.1", "::": node or "::1"}.get(host, host)
 
 
 def require_free(host: str, port: int, setting: str) -> None:

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from perilune_core.errors import BadInput
+from perilune_core.machine import state_folder
 
 
 @dataclass(frozen=True)
@@ -35,5 +36,4 @@ class Tokens:
 
 def default_token_file(port: int | str) -> Path:
     """Where a server that runs alone keeps its tokens, and where `train` looks for them."""
-    state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
-    return state / "perilune" / f"replay-{port}.json"
+    return state_folder() / f"replay-{port}.json"

@@ -137,8 +137,8 @@ def is_running(process):
 class LiveRun:
     """A `perilune train` or `resume` in the background, in a process group of its own."""
 
-    def __init__(self, path, command, **options):
-        self.folder, self._log = RunFolder(path), Path(f"{path}.log")
+    def __init__(self, path, command, log=None, **options):
+        self.folder, self._log = RunFolder(path), log or Path(f"{path}.log")
         with self._log.open("w") as log:
             self.process = psutil.Popen(
                 command,

@@ -148,6 +148,8 @@ class Faulty(Homing):
                 raise RuntimeError("the engine fell off")
             case "segfault":
                 ctypes.string_at(0)
+            case "slow":
+                time.sleep(0.02)
             case "hang":
                 time.sleep(600)
             case "leak" if len(self.hoard) < 100:

@@ -6,8 +6,9 @@ way, but once one of them is put off its core the rest spin for nothing, and the
 
 import time
 
-import psutil
 import torch
+
+from perilune_core import machine
 
 LOOK_SECONDS = 0.3
 
@@ -15,7 +16,6 @@ LOOK_SECONDS = 0.3
 class ThreadGovernor:
     def __init__(self, most: int) -> None:
         self._most = most
-        self._cpus = psutil.Process().cpu_affinity() if psutil.LINUX else None
         self._last = self._look()
 
     def adjust(self) -> None:
@@ -26,6 +26,4 @@ class ThreadGovernor:
 
     def _look(self) -> tuple[float, float]:
         """The time, and the core-seconds so far that were idle or ours."""
-        times = psutil.cpu_times(percpu=True)
-        idle = sum(t.idle for cpu, t in enumerate(times) if self._cpus is None or cpu in self._cpus)
-        return time.monotonic(), idle + time.process_time()
+        return time.monotonic(), machine.idle_seconds() + time.process_time()

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!replay_server/stubs/control.proto\x12\x08perilune\"\x10\n\x0e\x43ontrolRequest\"\x1b\n\x0bStatusReply\x12\x0c\n\x04json\x18\x01 \x01(\t2\x80\x01\n\x07\x43ontrol\x12<\n\tGetStatus\x12\x18.perilune.ControlRequest\x1a\x15.perilune.StatusReply\x12\x37\n\x04Stop\x12\x18.perilune.ControlRequest\x1a\x15.perilune.StatusReplyb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!replay_server/stubs/control.proto\x12\x08perilune\"\x10\n\x0e\x43ontrolRequest\"\x1f\n\x0cScaleRequest\x12\x0f\n\x07workers\x18\x01 \x01(\r\"\x1b\n\x0bStatusReply\x12\x0c\n\x04json\x18\x01 \x01(\t2\xb8\x01\n\x07\x43ontrol\x12<\n\tGetStatus\x12\x18.perilune.ControlRequest\x1a\x15.perilune.StatusReply\x12\x37\n\x04Stop\x12\x18.perilune.ControlRequest\x1a\x15.perilune.StatusReply\x12\x36\n\x05Scale\x12\x16.perilune.ScaleRequest\x1a\x15.perilune.StatusReplyb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,8 +33,10 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_CONTROLREQUEST']._serialized_start=47
   _globals['_CONTROLREQUEST']._serialized_end=63
-  _globals['_STATUSREPLY']._serialized_start=65
-  _globals['_STATUSREPLY']._serialized_end=92
-  _globals['_CONTROL']._serialized_start=95
-  _globals['_CONTROL']._serialized_end=223
+  _globals['_SCALEREQUEST']._serialized_start=65
+  _globals['_SCALEREQUEST']._serialized_end=96
+  _globals['_STATUSREPLY']._serialized_start=98
+  _globals['_STATUSREPLY']._serialized_end=125
+  _globals['_CONTROL']._serialized_start=128
+  _globals['_CONTROL']._serialized_end=312
 # @@protoc_insertion_point(module_scope)

@@ -68,7 +68,7 @@ def test_no_two_environments_share_a_stream():
     for seed, index, life in [
         (s, i, life) for s in (0, 1) for i in range(4) for life in [(0, 0), (0, 1), (1, 0)]
     ]:
-        settings, spaces = toy_settings("Counter", "workers={count: 4, envs: 2}", f"seed={seed}")
+        settings, spaces = toy_settings("Counter", "workers={count: 4, envs: 8}", f"seed={seed}")
         server = table_for(spaces, warmup_steps=2)
         worker = roles.worker(settings, spaces, server, "w", index, life)
         worker.step(), worker.step(), worker.close()

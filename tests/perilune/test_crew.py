@@ -3,7 +3,7 @@ from concurrent.futures import Future
 import pytest
 
 from perilune.crew import MAX_DEATHS, Crew, Member
-from perilune.runtime import LocalRuntime
+from perilune.runtimes.hosting import LocalRuntime
 from perilune_core.errors import RunFailed
 
 

@@ -1,8 +1,8 @@
 """How a role is run: in short slices, by a host that the supervisor calls."""
 
 import contextlib
-import math
 import os
+import socket
 import time
 import traceback
 from collections.abc import Callable
@@ -16,9 +16,6 @@ from perilune_core.background import background
 from perilune_core.errors import RunFailed
 from perilune_core.reports import Role
 
-SLICE_SECONDS = 0.4
-LOCAL_SLICE_STEPS = 100
-
 
 class Failure(NamedTuple):
     """An exception in a role, as text. `final` says that a restart would not help."""
@@ -27,6 +24,11 @@ class Failure(NamedTuple):
     traceback: str
     final: bool
     report: Any = None  # of the slice that it cut short
+
+
+class Identity(NamedTuple):
+    node: str
+    pid: int
 
 
 class Slice(NamedTuple):
@@ -38,6 +40,9 @@ class Host:
     """Holds one role. With no threads of its own, a slice that does not return is a hang."""
 
     _role: Role
+
+    def __init__(self, node: str) -> None:
+        self._node = node
 
     def __call__(self, method: str, *arguments: Any) -> Any:
         try:
@@ -51,8 +56,8 @@ class Host:
                 return failure._replace(report=self._role.report())
         return failure
 
-    def identify(self) -> int:
-        return os.getpid()
+    def identify(self) -> Identity:
+        return Identity(self._node, os.getpid())
 
     def start(self, make_role: Callable[[], Role]) -> None:
         threadpool_limits(1, "blas")  # NumPy's products here are far too small to share out
@@ -69,32 +74,46 @@ class Process(Protocol):
     def call(self, method: str, *arguments: Any) -> Future[Any]:
         """Calls run in order. A future raises only if the process has died."""
 
-    def kill(self, pid: int | None) -> None: ...
+    def kill(self, identity: Identity | None) -> None: ...
 
 
 class Runtime(Protocol):
     local: bool
-    slice: tuple[float, float]  # its most seconds and steps
 
-    def spawn(self) -> Process: ...
+    def spawn(self, role: str) -> Process: ...
+
+    def lacks(self, role: str) -> str | None:
+        """What a process of this role would have to wait for."""
+
+    def request(self, cpus: int) -> None:
+        """Say how many CPUs the run is short of."""
 
 
-class LocalRuntime:
+class OneMachine:
+    """It has room for any number of processes, which share its cores."""
+
+    def lacks(self, role: str) -> str | None:
+        return None
+
+    def request(self, cpus: int) -> None:
+        pass
+
+
+class LocalRuntime(OneMachine):
     """Every role in this process, taking turns by steps and never by the clock."""
 
     local = True
-    slice: tuple[float, float] = (math.inf, LOCAL_SLICE_STEPS)
 
-    def spawn(self) -> Process:
+    def spawn(self, role: str) -> Process:
         return _LocalProcess()
 
 
 class _LocalProcess:
     def __init__(self) -> None:
-        self._host = Host()
+        self._host = Host(socket.gethostname())
 
     def call(self, method: str, *arguments: Any) -> Future[Any]:
         return background(inline=True).submit(self._host, method, *arguments)
 
-    def kill(self, pid: int | None) -> None:
+    def kill(self, identity: Identity | None) -> None:
         pass
