@@ -130,7 +130,9 @@ class Supervisor:
             self._tend_until(lambda: self._table_open and not self._saving, CLOSE_SECONDS)
             self._saver.finish()
             self._request_save()
-            self._tend_until(lambda: not self._saving)
+            self._tend_until(lambda: not self._saving or bool(self._learner.lacks))
+            if self._saving:  # no learner is coming, so its last known state stands
+                self._saver.begin(self._saved, list(self._board.unscored))
             if self._saver.finish():
                 self._poll()
                 return

@@ -1,6 +1,7 @@
 import os
 import re
 import subprocess
+import sys
 
 import psutil
 import pytest
@@ -10,7 +11,7 @@ from hypothesis import HealthCheck, settings
 os.environ.setdefault("GOMP_SPINCOUNT", "2000")
 pytest.register_assert_rewrite("tests.support")
 
-from tests.support import PERILUNE, LiveRun  # noqa: E402
+from tests.support import PERILUNE, ROOT, SEALED, LiveRun, is_sealed  # noqa: E402
 
 settings.register_profile(
     "seeded",
@@ -21,6 +22,17 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem):
+    """Runs a `sealed` test in a new pytest, whose only network is loopback."""
+    if not pyfuncitem.get_closest_marker("sealed") or is_sealed():
+        return None
+    command = [*SEALED, sys.executable, "-m", "pytest", "-q", pyfuncitem.nodeid]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return True
 
 
 @pytest.fixture(autouse=True)

@@ -1,9 +1,8 @@
-"""A Ray cluster of several nodes on loopback addresses, which contacts nothing else."""
+"""A Ray cluster of several nodes on loopback addresses. Only for tests marked `sealed`."""
 
 import os
 import secrets
 import shutil
-import socket
 import subprocess
 import sys
 import tempfile
@@ -13,13 +12,9 @@ import psutil
 
 from perilune.runtimes import janitor
 from perilune.runtimes.ray_actors import QUIET
+from tests.support import free_port, is_sealed
 
 RAY = str(Path(sys.executable).with_name("ray"))
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as holder:
-        return holder.getsockname()[1]
 
 
 class RayNodes:
@@ -28,7 +23,7 @@ class RayNodes:
         # Without this file in its HOME, Ray probes cloud metadata addresses.
         (self.home / "ray_bootstrap_config.yaml").write_text("{}")
         (self.home / "token").write_text(secrets.token_hex())
-        self.address, self._nodes = f"127.0.0.1:{free_port()}", {}
+        self.address, self._nodes = f"127.0.0.2:{free_port()}", {}
         self.environment = {
             **os.environ,
             **QUIET,
@@ -36,7 +31,7 @@ class RayNodes:
             "RAY_TMPDIR": str(self.home),
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN_PATH": str(self.home / "token"),
-            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1",
             "RAY_worker_niceness": "0",
             "RAY_enable_metrics_collection": "0",
             "RAY_enable_worker_prestart": "0",
@@ -45,6 +40,7 @@ class RayNodes:
 
     def add(self, ip, cpus):
         """The first node is the head."""
+        assert is_sealed()
         head = ["--head", "--include-dashboard=false", f"--port={self.address.split(':')[1]}"]
         options = [f"--address={self.address}"] if self._nodes else head
         options += [f"--node-ip-address={ip}", f"--num-cpus={cpus}", "--min-worker-port=0"]

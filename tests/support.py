@@ -3,6 +3,7 @@
 import datetime
 import ipaddress
 import json
+import socket
 import subprocess
 import sys
 import time
@@ -28,6 +29,8 @@ ROOT = Path(__file__).parent.parent
 TOYS = ROOT / "tests" / "toys.py"
 PERILUNE = str(Path(sys.executable).parent / "perilune")
 SCHEMA = {"value": Column("int64"), "vector": Column("float32", (2,))}
+# Before a command, this leaves it loopback as its only network.
+SEALED = ("unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh")
 SMALL = (
     "algorithm.hidden=[32,32]",
     "algorithm.batch_size=64",
@@ -119,6 +122,15 @@ def perilune(*arguments, expect=0, **options):
     return done
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as holder:
+        return holder.getsockname()[1]
+
+
+def is_sealed():
+    return list(psutil.net_if_addrs()) == ["lo"]
+
+
 def wait_for(condition, seconds=90):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
@@ -190,7 +202,7 @@ class LiveRun:
         }
 
     def finish(self, expect=0):
-        assert self.process.wait(240) == expect, self.output
+        assert self.process.wait(150) == expect, self.output
         return json.loads(self.folder.summary.read_text())
 
     def kill(self):

@@ -8,10 +8,10 @@ import psutil
 import pytest
 
 from perilune.runtimes import janitor
-from tests.ray_nodes import RayNodes, free_port
-from tests.support import SMALL, TOYS, perilune, toy_command, wait_for
+from tests.ray_nodes import RayNodes
+from tests.support import SMALL, TOYS, free_port, perilune, toy_command, wait_for
 
-HEAD, SECOND, THIRD = "127.0.0.1", "127.0.0.2", "127.0.0.3"
+HEAD, SECOND, THIRD = "127.0.0.2", "127.0.0.3", "127.0.0.4"
 REQUESTED = """
 import ray, sys
 from ray.autoscaler.v2.sdk import get_cluster_status
@@ -32,6 +32,7 @@ def places(status):
 
 
 @pytest.mark.slow
+@pytest.mark.sealed
 def test_a_run_spreads_scales_and_outlasts_its_nodes(nodes, start, out, tmp_path):
     nodes.add(HEAD, cpus=1), nodes.add(SECOND, cpus=2)
     project = tmp_path / "my project"
@@ -74,6 +75,7 @@ def test_a_run_spreads_scales_and_outlasts_its_nodes(nodes, start, out, tmp_path
 
 
 @pytest.mark.slow
+@pytest.mark.sealed
 def test_a_missing_gpu_is_named(nodes, start, out):
     nodes.add(HEAD, cpus=2)
     command = [*toy_command("Homing", out), "--device=cuda", f"--address={nodes.address}"]

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from tests.support import PERILUNE
+from tests.support import PERILUNE, SEALED
 
 ADDRESS = re.compile(r'inet_addr\("([^"]+)"\)|inet_pton\(AF_INET6, "([^"]+)"')
 
@@ -20,15 +20,6 @@ def test_a_default_run_binds_and_contacts_only_loopback_and_leaves_home_alone(ou
     """It runs where loopback is the only network, so a fault here could not reach anything."""
     home, trace = tmp_path / "home", tmp_path / "trace"
     home.mkdir()
-    sealed = [
-        "unshare",
-        "--map-root-user",
-        "--net",
-        "sh",
-        "-c",
-        'ip link set lo up && exec "$@"',
-        "sh",
-    ]
     traced = [
         "strace",
         "-f",
@@ -41,7 +32,7 @@ def test_a_default_run_binds_and_contacts_only_loopback_and_leaves_home_alone(ou
     ]
     train = [PERILUNE, "train", "--steps", "6000", "--out", out]
     environment = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
-    subprocess.run([*sealed, *traced, *train], env=environment | {"HOME": str(home)}, check=True)
+    subprocess.run([*SEALED, *traced, *train], env=environment | {"HOME": str(home)}, check=True)
 
     calls = [line for line in trace.read_text().splitlines() if ADDRESS.search(line)]
     assert sum("bind(" in line for line in calls) > 5

@@ -13,8 +13,7 @@ from perilune import leases
 from perilune.run_folder import RunFolder
 from perilune.runtimes import janitor
 from perilune_core.errors import BadInput, RunFailed
-from tests.ray_nodes import free_port
-from tests.support import PERILUNE, LiveRun, perilune, toy_command, wait_for
+from tests.support import PERILUNE, LiveRun, free_port, perilune, toy_command, wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -32,6 +31,7 @@ def bucket(tmp_path_factory):
     }
     options = ["-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3", "-s3.config=s3.json"]
     options += ["-master.telemetry=false", "-s3.port.iceberg=0", "-volume.minFreeSpace=0"]
+    options += ["-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"]
     options += ["-master.volumeSizeLimitMB=64", *(f"-{name}={n}" for name, n in ports.items())]
     with pytest.MonkeyPatch.context() as patch, (folder / "log").open("w") as log:
         patch.setenv("AWS_ACCESS_KEY_ID", keys["accessKey"])
