@@ -33,11 +33,13 @@ _TOTALS = {
     "rows_lost": "Rows lost with a replay server since their last checkpoint.",
     "updates_lost": "Updates lost with a learner since their last checkpoint.",
 }
+_BOTTLENECKS = ("warm-up", "environments", "learner", "replay", "evaluator")
 
 
 class RunCollector(Collector):
     def __init__(self, run: str, ledger: Ledger) -> None:
         self._run, self._ledger = run, ledger
+        self._began = time.monotonic()
 
     def collect(self) -> Iterator[Metric]:
         return (family for family in self._families() if family.samples)
@@ -49,17 +51,28 @@ class RunCollector(Collector):
         for name, (key, text) in _EVALUATION.items():
             yield self._family(GaugeMetricFamily, name, text, ledger.evaluation.get(key))
 
-        age = None if ledger.checkpointed_at is None else time.monotonic() - ledger.checkpointed_at
+        settings, now = ledger.settings, time.monotonic()
+        age = None if ledger.checkpointed_at is None else now - ledger.checkpointed_at
+        interval = settings.checkpoint.every_seconds
         gauges = [
+            ("env_steps_wanted", "The step at which the run ends.", settings.steps),
             ("replay_rows", "Rows in the replay table.", table.rows if table else None),
             ("workers", "Workers that are running.", ledger.workers),
+            ("workers_wanted", "Workers that the run asks for.", settings.workers.count),
             ("policy_lag_updates", "Age of the newest chunk's policy.", ledger.policy_lag),
             ("replay_ratio", "Updates for each step after the warm-up.", ledger.replay_ratio),
             ("eval_best_return", "Best mean return of any evaluation.", ledger.best_return),
             ("checkpoint_age_seconds", "Time since the last checkpoint.", age),
+            ("checkpoint_interval_seconds", "Time meant to pass between checkpoints.", interval),
+            ("uptime_seconds", "Time since the run was started or resumed.", now - self._began),
         ]
         for name, text, value in gauges:
             yield self._family(GaugeMetricFamily, name, text, value)
+
+        parts = dict.fromkeys(_BOTTLENECKS, 0) | {ledger.bottleneck: 1}
+        yield self._family(
+            GaugeMetricFamily, "bottleneck", "1 for the part that limits the run.", parts, "part"
+        )
 
         waited = {"learner": totals.learner_waited_seconds, "worker": totals.workers_waited_seconds}
         yield self._family(GaugeMetricFamily, "loss", "The newest loss.", ledger.losses, "network")
