@@ -53,6 +53,7 @@ class Worker:
         self._paced = not isinstance(server, InProcess)  # a local run must not depend on the clock
         self._steps = self._credit = self._taken = self._episodes_reported = 0
         self._granted_at = self._waited = 0.0
+        self._cpu_seconds = time.process_time()
         self.share_with(settings.workers.count)
 
     def share_with(self, workers: int) -> None:
@@ -72,7 +73,8 @@ class Worker:
 
     def report(self) -> WorkerReport:
         episodes = self._collector.episodes - self._episodes_reported
-        report = WorkerReport(self._steps, episodes, self._waited)
+        before, self._cpu_seconds = self._cpu_seconds, time.process_time()
+        report = WorkerReport(self._steps, episodes, self._waited, self._cpu_seconds - before)
         self._episodes_reported, self._waited = self._collector.episodes, 0.0
         return report
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -37,7 +38,9 @@ class Run:
 
     def _start(self, *arguments: str) -> None:
         self._began = time.perf_counter()
-        self.process = subprocess.Popen([*PERILUNE, *arguments], stdout=subprocess.DEVNULL)
+        private = os.environ | {"XDG_STATE_HOME": str(self.folder.path.parent)}
+        command = [*PERILUNE, *arguments]
+        self.process = subprocess.Popen(command, stdout=subprocess.DEVNULL, env=private)
 
     def finish(self) -> Record:
         """The summary, with `command_seconds` from the start of the process to its end."""

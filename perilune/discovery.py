@@ -10,11 +10,11 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from perilune.run_folder import write_whole
+from perilune_core.machine import state_folder
 
 
 def targets_folder() -> Path:
-    state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
-    return state / "perilune" / "targets"
+    return state_folder() / "targets"
 
 
 @contextlib.contextmanager

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from perilune import config
 from perilune.checkpoints import Checkpoints
 from perilune.control import serve_control
+from perilune.discovery import announced
 from perilune.ledger import Ledger, Totals
 from perilune.metrics import serve_metrics
 from perilune.progress import Display
@@ -68,6 +69,7 @@ def launch(
         if ledger.starts == 1:
             stack.enter_context(folder.held(new=True))
         display = stack.enter_context(Display(ledger))
+        stack.enter_context(announced(folder.location, metrics, display.warn))
         try:
             tokens.write(folder.tokens)
             replay = site.server.address if isinstance(site.server, Endpoint) else None

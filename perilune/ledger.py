@@ -13,8 +13,7 @@ from perilune_core.reports import LearnerReport, WorkerReport
 from perilune_core.settings import MAX_WORKERS, RunSettings
 from replay_server.stubs import replay_pb2 as pb
 
-# With less than this many cores idle, another process would only take time from the rest.
-_IDLE_CORES = 0.25
+_FEW_CORES = 0.25
 
 
 class Totals(BaseModel):
@@ -53,6 +52,7 @@ class Ledger:
         self.unplaced: str | None = None
         self.on_cluster = self.held_for_evaluator = False
         self._worker_waited = 0.0  # of a worker on average
+        self._workers_cpu = 0.0
         self.checkpointed_at: float | None = None
         self.rates: dict[str, float] = {}
         self._history: deque[tuple[float, dict[str, float]]] = deque()
@@ -81,6 +81,7 @@ class Ledger:
     def note_worker(self, report: WorkerReport) -> None:
         self.totals.episodes += report.episodes
         self.totals.workers_waited_seconds += report.waited_seconds
+        self._workers_cpu += report.cpu_seconds
         self._worker_waited += report.waited_seconds / max(1, self.workers)
 
     def note_learner(self, report: LearnerReport) -> None:
@@ -100,6 +101,7 @@ class Ledger:
             "updates": totals.updates,
             "learner_waiting": totals.learner_waited_seconds,
             "workers_waiting": self._worker_waited,
+            "workers_cores": self._workers_cpu,
             "idle_cores": machine.idle_seconds(),
         }
         self._history.append((now, counters))
@@ -128,7 +130,9 @@ class Ledger:
 
     @property
     def cores_are_busy(self) -> bool:
-        return not self.on_cluster and self.rates.get("idle_cores", 1) < _IDLE_CORES
+        """Environments that mostly wait, as for an outside simulator, need no free core."""
+        computing = self.rates.get("workers_cores", 0) > _FEW_CORES
+        return not self.on_cluster and computing and self.rates["idle_cores"] < _FEW_CORES
 
     def summary(self) -> dict[str, Any]:
         """The part of the status that still holds once the run has ended."""

@@ -22,6 +22,7 @@ class WorkerReport:
     steps: int  # in this worker's whole life
     episodes: int
     waited_seconds: float
+    cpu_seconds: float
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,7 @@ class RayNodes:
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN_PATH": str(self.home / "token"),
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1",
+            "RAY_enable_autoscaler_v2": "0",
             "RAY_worker_niceness": "0",
             "RAY_enable_metrics_collection": "0",
             "RAY_enable_worker_prestart": "0",

@@ -14,10 +14,10 @@ from tests.support import SMALL, TOYS, free_port, perilune, toy_command, wait_fo
 HEAD, SECOND, THIRD = "127.0.0.2", "127.0.0.3", "127.0.0.4"
 REQUESTED = """
 import ray, sys
-from ray.autoscaler.v2.sdk import get_cluster_status
+from ray._private.ray_constants import AUTOSCALER_RESOURCE_REQUEST_CHANNEL
 ray.init(sys.argv[1], logging_level="CRITICAL")
-demands = get_cluster_status(sys.argv[1]).resource_demands.cluster_constraint_demand
-print(sum(each.count for demand in demands for each in demand.bundles_by_count))
+request = ray.experimental.internal_kv._internal_kv_get(AUTOSCALER_RESOURCE_REQUEST_CHANNEL)
+print((request or b"").count(b"CPU"))
 """
 
 

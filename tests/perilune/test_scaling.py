@@ -11,6 +11,7 @@ def ledger_of(workers, learner_waiting, workers_waiting, *sets, idle_cores=4):
     ledger.rates = {
         "learner_waiting": learner_waiting,
         "workers_waiting": workers_waiting,
+        "workers_cores": 1,
         "idle_cores": idle_cores,
     }
     return ledger
@@ -73,7 +74,7 @@ def test_automatic_workers_grow_for_a_slow_environment_and_shrink_when_it_is_qui
     (tmp_path / "all").write_text("slow")
     sets = (f"env.kwargs.folder={tmp_path}", "steps=1e9", "workers.max=3")
     run = start(*toy_command("Faulty", out, *sets), "--workers=auto")
-    run.wait_until(lambda status: status["workers"] == 3, 200)
+    run.wait_until(lambda status: status["workers"] == 3)
     (tmp_path / "all").unlink()
     run.wait_until(lambda status: status["workers"] < 3 and status["updates"])
 
