@@ -29,6 +29,7 @@ available_node_types:
     min_workers: 0
     max_workers: 16
     resources: { CPU: 16 }
+    labels: { ray.io/market-type: spot } # never takes the learner
     node_config:
       InstanceType: c7a.4xlarge
       ImageId: WORKER_IMAGE # Ubuntu 24.04, since Ray needs the same Python on every node

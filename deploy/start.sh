@@ -15,4 +15,6 @@ if [[ $role == head ]]; then
   exec ray start --head --port=6379 --autoscaling-config=~/ray_bootstrap_config.yaml \
     --dashboard-host=127.0.0.1 --disable-usage-stats --node-ip-address="$address" "$@"
 fi
-exec ray start --address="$RAY_HEAD_IP:6379" --node-ip-address="$address" "$@"
+# `ray down` stops only the head. A worker then ends by itself, but its log monitor never would.
+exec ray start --address="$RAY_HEAD_IP:6379" --include-log-monitor=false \
+  --node-ip-address="$address" "$@"
