@@ -31,6 +31,7 @@ JOBS_API = "http://127.0.0.1:8265"
 START_SECONDS = 120.0
 # `ray exec` mixes both streams with its own logs, and loses the exit status.
 _MARK = "perilune-reply:"
+_CAUSE = r"^(ssh: |rsync: |[\w.]*(Error|Exception): |.*(Permission denied|not found|No module)).*"
 
 
 @dataclasses.dataclass
@@ -54,7 +55,7 @@ def submit(cluster: Path, arguments: list[str]) -> int:
     remote = shlex.join(["python", "-P", "-m", "perilune.submit", *arguments])
     output = _ray("exec", cluster, f"{remote} </dev/null")
     if not (found := re.search(rf"^{_MARK}(.*)", output, re.MULTILINE)):
-        raise RunFailed(f"the head gave no answer:\n{_last_lines(output)}")
+        raise RunFailed(f"the head gave no answer:\n{output.strip()}")
     reply = Reply(**json.loads(found[1]))
     print(reply.out, end="")
     print(reply.err, end="", file=sys.stderr)
@@ -73,9 +74,9 @@ def prepare(arguments: list[str]) -> tuple[list[str], list[Path]]:
     name, *rest = arguments
     commands: Any = typer.main.get_command(app)
     given = commands.commands[name].make_context(f"perilune {name}", list(rest)).params
-    if name not in JOBS:
+    if name not in JOBS and not given.get("env"):
         return arguments, []
-    if given["local"] or given["address"]:
+    if given.get("local") or given.get("address"):
         raise BadInput("a submitted run joins its cluster: leave out --local and --address")
 
     from perilune import shipping
@@ -93,8 +94,9 @@ def prepare(arguments: list[str]) -> tuple[list[str], list[Path]]:
     for key, reference in settings.user_code().items():
         if file := user_code.file_of(reference):
             moved = f"{_relative(file)}:{reference.rpartition(':')[2]}"
-            rest += ["--set", f"{key}={json.dumps(moved, ensure_ascii=False)}"]
-    return [name, "--address", "auto", *rest], files
+            setting = f"{key}={json.dumps(moved, ensure_ascii=False)}"
+            rest += ["--set", setting] if name in JOBS else ["--env", moved]
+    return [name, *(["--address", "auto"] if name in JOBS else []), *rest], files
 
 
 def _settings(command: str, given: dict[str, Any]) -> RunSettings:
@@ -103,7 +105,7 @@ def _settings(command: str, given: dict[str, Any]) -> RunSettings:
     from perilune_core import user_code
 
     flags = {key: given[key] for key in ("env", "algorithm", "steps", "workers") if given.get(key)}
-    changes = layers.merge(layers.from_keys(flags), layers.from_overrides(given["sets"] or []))
+    changes = layers.merge(layers.from_keys(flags), layers.from_overrides(given.get("sets") or []))
     if command == "train":
         file = layers.from_file(Path(given["config"])) if given["config"] else {}
         return config.resolve(given["preset"], file, changes)[0]
@@ -140,7 +142,9 @@ def _copy(cluster: Path, files: list[Path]) -> None:
 
 
 def _ray(command: str, cluster: Path, *arguments: str) -> str:
-    ray = Path(sys.executable).with_name("ray")
+    ray = shutil.which("ray", path=Path(sys.executable).parent) or shutil.which("ray")
+    if not ray:
+        raise BadInput("there is no `ray` command: activate the environment that has Perilune")
     done = subprocess.run(
         [ray, command, "--log-style=pretty", "--log-color=false", "--", cluster, *arguments],
         stdin=subprocess.DEVNULL,
@@ -149,19 +153,15 @@ def _ray(command: str, cluster: Path, *arguments: str) -> str:
         text=True,
         errors="replace",
     )
+    output = re.sub(r"\x1b\[[\d;]*m", "", done.stdout)
     if done.returncode:
+        # Ray ends with its whole SSH command, whatever went wrong before that.
+        cause = re.search(_CAUSE, output, re.MULTILINE)
         raise BadInput(
-            f"cannot use the head of {cluster}: {_last_lines(done.stdout, 1)}\n"
+            f"cannot use the head of {cluster}: {cause[0] if cause else output.strip()[-200:]}\n"
             f"Check that `ray up {cluster}` has finished, and that SSH reaches the head."
         )
-    return done.stdout
-
-
-def _last_lines(output: str, count: int = 10) -> str:
-    """Without what Ray and SSH say around every command."""
-    noise = ("Shared connection to", "Connection to", "Error: Command failed", "ssh -", "rsync ")
-    lines = [line.strip() for line in re.sub(r"\x1b\[[\d;]*m", "", output).splitlines()]
-    return "\n".join([line for line in lines if line and not line.startswith(noise)][-count:])
+    return output
 
 
 def on_head(arguments: list[str]) -> Reply:
