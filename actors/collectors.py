@@ -4,7 +4,7 @@ from typing import Protocol
 
 import numpy as np
 
-from perilune_core.arrays import Arrays
+from perilune_core.arrays import Arrays, concatenate
 from perilune_core.policy import Policy
 from perilune_core.returns import n_step_windows
 from perilune_core.settings import RunSettings
@@ -47,6 +47,7 @@ class TransitionCollector:
         self._pool = EnvironmentPool(settings.env, spaces, rng)
         self._exploration = KINDS[exploration.kind](workers.envs, rng)
         self._settings, self._index = settings, index
+        self._weights: Weights | None = None
         self._policy: Policy | None = None
         self._steps: list[Arrays] = []
         self._env_steps = 0
@@ -64,44 +65,44 @@ class TransitionCollector:
         self._scales = decayed(self._algorithm.exploration, self._ladder, self._env_steps)
 
     def prepare(self, weights: Weights | None, env_steps: int) -> None:
-        self._policy, self._env_steps = None if weights is None else Policy(weights), env_steps
+        if weights is not self._weights:
+            self._policy = None if weights is None else Policy(weights, self._algorithm.encoder)
+        self._weights, self._env_steps = weights, env_steps
         self._scales = decayed(self._algorithm.exploration, self._ladder, env_steps)
 
     def advance(self, limit: int) -> int:
         pool, count = self._pool, min(limit, len(self._scales))
+        rows = pool.first(count)
         if self._policy is None:
-            actions = self._spaces.actions.random(self._rng, count)
+            actions = self._spaces.actions.random(self._rng, count, rows.get("mask"))
         else:
-            actions = self._exploration.act(
-                self._policy, pool.observations[:count], self._scales[:count], pool.starts[:count]
-            )
+            inputs, scales = self._policy.read(rows), self._scales[:count]
+            actions = self._exploration.act(self._policy, inputs, scales, pool.starts[:count])
         self._steps.append(pool.step(actions))
         return count
 
     def take(self, final: bool) -> Arrays:
         if not self._steps:
             return {}
-        steps = {name: np.concatenate([s[name] for s in self._steps]) for name in self._steps[0]}
+        # Observations may be large, so they stay in the order of time until they are picked.
+        steps = concatenate(self._steps)
         order = steps["env"].argsort(kind="stable")
-        steps = {name: column[order] for name, column in steps.items()}
+        ended, newest = steps["ended"][order], np.diff(steps["env"][order], append=-1) != 0
 
         n, clip = self._algorithm.n_step, self._algorithm.reward_clip or np.inf
-        newest = np.diff(steps["env"], append=-1) != 0
-        discount = np.where(steps["terminated"], 0.0, self._algorithm.gamma)
-        reward, discount, end = n_step_windows(
-            steps["reward"].astype(np.float64).clip(-clip, clip),
-            discount,
-            steps["ended"] | newest,
-            n,
-        )
-        complete = final | steps["ended"][end] | (end - np.arange(len(end)) == n - 1)
-        self._steps = [{name: column[~complete] for name, column in steps.items()}]
+        reward = steps["reward"][order].astype(np.float64).clip(-clip, clip)
+        discount = np.where(steps["terminated"][order], 0.0, self._algorithm.gamma)
+        reward, discount, end = n_step_windows(reward, discount, ended | newest, n)
+        complete = final | ended[end] | (end - np.arange(len(end)) == n - 1)
+        self._steps = [{name: column[order[~complete]] for name, column in steps.items()}]
+
+        first, last = order[complete], order[end[complete]]
+        sums = {"reward": reward[complete], "discount": discount[complete]}
         return {
-            "observation": steps["observation"][complete],
-            "action": steps["action"][complete].astype(self._spaces.actions.column.dtype),
-            "reward": reward[complete].astype(np.float32),
-            "discount": discount[complete].astype(np.float32),
-            "next_observation": steps["next_observation"][end[complete]],
+            name: (
+                sums[name] if name in sums else steps[name][last if "next_" in name else first]
+            ).astype(column.dtype, copy=False)
+            for name, column in self._spaces.transition_schema().items()
         }
 
     def close(self) -> None:

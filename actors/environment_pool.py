@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from perilune_core.arrays import Array, Arrays
-from perilune_core.environments import Env, make_env
+from perilune_core.arrays import Array, Arrays, concatenate, row_count
+from perilune_core.environments import Env, make_env, observe
 from perilune_core.seeds import TRAINING_SEEDS
 from perilune_core.settings import EnvSettings
 from perilune_core.spaces import Spaces
@@ -15,54 +15,61 @@ class EnvironmentPool:
     def __init__(self, settings: EnvSettings, spaces: Spaces, rng: np.random.Generator) -> None:
         self._settings, self._spaces, self._rng = settings, spaces, rng
         self._envs: list[Env] = []
-        self.observations = np.empty((0, *spaces.observation.shape), spaces.observation.dtype)
+        self.observations = spaces.layout.empty(0)
         self.starts = np.ones(0, bool)
         self.episodes = 0
 
     def grow_to(self, count: int) -> None:
-        added = np.empty_like(
-            self.observations, shape=(max(0, count - len(self._envs)), *self.observations.shape[1:])
-        )
-        seeds = self._rng.integers(TRAINING_SEEDS.start, TRAINING_SEEDS.stop, len(added))
-        for index, seed in enumerate(seeds.tolist()):
+        first, added = len(self._envs), self._spaces.layout.empty(max(0, count - len(self._envs)))
+        self.observations = concatenate([self.observations, added])
+        self.starts = np.append(self.starts, np.ones(row_count(added), bool))
+        seeds = self._rng.integers(TRAINING_SEEDS.start, TRAINING_SEEDS.stop, row_count(added))
+        for index, seed in enumerate(seeds.tolist(), first):
             self._envs.append(make_env(self._settings))
-            added[index] = self._envs[-1].reset(seed=seed)[0]
-        require_finite("observation", added)
-        self.observations = np.concatenate([self.observations, added])
-        self.starts = np.append(self.starts, np.ones(len(added), bool))
+            self._reset(index, seed)
+
+    def first(self, count: int) -> Arrays:
+        return {name: column[:count] for name, column in self.observations.items()}
 
     def step(self, actions: Array) -> Arrays:
-        """Step the first `len(actions)` environments."""
-        count = len(actions)
-        observations = self.observations[:count].copy()
-        reached, rewards = np.empty_like(observations), np.empty(count, np.float32)
+        """Step the first `len(actions)` environments. What they reached is named `next_...`."""
+        count, layout = len(actions), self._spaces.layout
+        reached, rewards = layout.empty(count), np.empty((count, 1), np.float32)
         terminated, ended = np.zeros(count, bool), np.zeros(count, bool)
         resets = []
-        for index, action in enumerate(self._spaces.actions.to_env(actions)):
-            reached[index], rewards[index], over, cut, _ = self._envs[index].step(action)
+        for index, action in enumerate(self._spaces.actions.each_for_env(actions)):
+            env = self._envs[index]
+            observation, rewards[index], over, cut, info = env.step(action)
+            observe(layout, reached, index, env, observation, info, over or cut)
             if over or cut:
-                terminated[index], ended[index] = over, True
+                terminated[index], ended[index] = bool(over), True
                 resets.append(index)
-        require_finite("observation", reached)
+        require_finite("observation", reached.get("observation", 0))
         require_finite("reward", rewards)
-        self.observations[:count], self.starts[:count] = reached, ended
-        for index in resets:
-            self.observations[index] = self._envs[index].reset()[0]
-            require_finite("observation", self.observations[index])
-        self.episodes += len(resets)
-        return {
+        steps = {
             "env": np.arange(count),
-            "observation": observations,
             "action": actions,
-            "reward": rewards,
-            "next_observation": reached,
+            "reward": rewards[:, 0],
             "terminated": terminated,
             "ended": ended,
         }
+        for name, column in self.observations.items():
+            steps[name], steps[f"next_{name}"] = column[:count].copy(), reached[name]
+            column[:count] = reached[name]
+        self.starts[:count] = ended
+        for index in resets:
+            self._reset(index)
+        self.episodes += len(resets)
+        return steps
 
     def close(self) -> None:
         for env in self._envs:
             env.close()
+
+    def _reset(self, index: int, seed: int | None = None) -> None:
+        env, rows = self._envs[index], self.observations
+        observe(self._spaces.layout, rows, index, env, *env.reset(seed=seed))
+        require_finite("observation", rows["observation"][index] if "observation" in rows else 0)
 
 
 def require_finite(name: str, values: Array | float) -> None:

@@ -8,8 +8,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from perilune_core.arrays import Array
-from perilune_core.environments import Env, make_env
+from perilune_core.arrays import Array, Arrays, concatenate
+from perilune_core.environments import Env, make_env, observe
 from perilune_core.settings import EnvSettings
 from perilune_core.spaces import Spaces
 
@@ -18,15 +18,15 @@ from .environment_pool import require_finite
 # An environment with no limit of its own may never end under a good policy.
 FALLBACK_LIMIT = 100_000
 
-# From observations to actions in the network's units and their log-densities.
-Act = Callable[[Array], tuple[Array, Array]]
+# From a layout's rows to the policy's features, its actions and their log-densities.
+Act = Callable[[Arrays], tuple[Array, Array, Array]]
 
 
 @dataclass
 class Episode:
-    """Observations and actions stop at the time limit; the other lists go on past it."""
+    """Features and actions stop at the time limit; the other lists go on past it."""
 
-    observations: list[Array] = field(default_factory=list)
+    features: list[Array] = field(default_factory=list)
     actions: list[Array] = field(default_factory=list)
     rewards: list[float] = field(default_factory=list)
     log_densities: list[float] = field(default_factory=list)
@@ -36,7 +36,7 @@ class Episode:
 
     @property
     def length(self) -> int:
-        return len(self.observations)
+        return len(self.features)
 
     @property
     def total_reward(self) -> float:
@@ -48,17 +48,17 @@ class _Flight:
         # A new environment each time: some keep state through a seeded reset.
         self.env, self.episode = make_env(settings), Episode()
         self._limits, self._tail, self._within = _lift_time_limits(self.env), tail, True
-        self._dtype = spaces.observation.dtype
-        self.observation = np.array(self.env.reset(seed=seed)[0], self._dtype)
+        self._layout, self.rows = spaces.layout, spaces.layout.empty(1)
+        observe(self._layout, self.rows, 0, self.env, *self.env.reset(seed=seed))
 
-    def advance(self, action: Array, env_action: Array, log_density: float) -> bool:
+    def advance(self, features: Array, action: Array, log_density: float, env_action: Any) -> bool:
         """Take one step, and say whether there is another."""
         episode, within = self.episode, self._within
         if within:
-            episode.observations.append(self.observation)
+            episode.features.append(features)
             episode.actions.append(action)
         observation, reward, terminated, truncated, info = self.env.step(env_action)
-        self.observation = np.array(observation, self._dtype)
+        observe(self._layout, self.rows, 0, self.env, observation, info, terminated or truncated)
         episode.rewards.append(np.asarray(reward, float).item())
         episode.log_densities.append(log_density)
         episode.terminated = bool(terminated)
@@ -85,10 +85,11 @@ def fly(
                 flying.append(_Flight(settings, spaces, seeds[len(episodes)], tail))
                 episodes.append(flying[-1].episode)
             else:
-                observations = np.array([flight.observation for flight in flying])
-                require_finite("observation", observations)
-                actions, log_densities = act(observations)
-                moves = zip(actions, spaces.actions.to_env(actions), log_densities, strict=True)
+                rows = concatenate([flight.rows for flight in flying])
+                require_finite("observation", rows.get("observation", 0))
+                features, actions, log_densities = act(rows)
+                env_actions = spaces.actions.each_for_env(actions)
+                moves = zip(features, actions, log_densities, env_actions, strict=True)
                 for flight, move in zip(list(flying), moves, strict=True):
                     if not flight.advance(*move):
                         flying.remove(flight)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from perilune_core.arrays import Array
+from perilune_core.arrays import Array, Arrays
 from perilune_core.policy import Critic, Policy
 from perilune_core.settings import RunSettings
 from perilune_core.spaces import Spaces
@@ -21,17 +21,22 @@ Scores = dict[str, Any]
 def evaluation(
     settings: RunSettings, spaces: Spaces, weights: Weights, seeds: Sequence[int]
 ) -> Generator[None, None, Scores]:
-    policy, critic = Policy(weights), Critic(weights)
+    policy, critic = Policy(weights, settings.algorithm.encoder), Critic(weights)
     tail = q_bias.tail_steps(critic.gamma)
     run = partial(fly, settings.env, spaces, seeds=seeds, at_once=2 * settings.workers.envs)
+    rng = np.random.default_rng(seeds[0])
 
-    def best(observations: Array) -> tuple[Array, Array]:
-        return policy.best(observations), np.zeros(len(observations))
+    def best(rows: Arrays) -> tuple[Array, Array, Array]:
+        inputs = policy.read(rows)
+        return inputs.features, policy.best(inputs), np.zeros(len(inputs.features))
+
+    def sampled(rows: Arrays) -> tuple[Array, Array, Array]:
+        inputs = policy.read(rows)
+        return inputs.features, *policy.sample(inputs, rng)
 
     if critic.temperature:  # this Q values the stochastic policy, so it is judged on that
         scored = yield from run(best, tail=0)
-        rng = np.random.default_rng(seeds[0])
-        judged = yield from run(partial(policy.sample, rng=rng), tail=tail)
+        judged = yield from run(sampled, tail=tail)
     else:
         scored = judged = yield from run(best, tail=tail)
     returns = np.array([episode.total_reward for episode in scored])

@@ -3,7 +3,7 @@
 import numpy as np
 
 from perilune_core.arrays import Array
-from perilune_core.policy import Policy
+from perilune_core.policy import Inputs, Policy
 from perilune_core.settings import ExplorationSettings
 
 # The pull towards zero per step, as in Lillicrap et al. 2016.
@@ -15,22 +15,22 @@ class Exploration:
     def __init__(self, envs: int, rng: np.random.Generator) -> None:
         self._envs, self._rng = envs, rng
 
-    def act(self, policy: Policy, observations: Array, scales: Array, starts: Array) -> Array:
+    def act(self, policy: Policy, inputs: Inputs, scales: Array, starts: Array) -> Array:
         """Act in the first few environments. `starts` marks those that begin an episode."""
         raise NotImplementedError
 
 
 class Gaussian(Exploration):
-    def act(self, policy: Policy, observations: Array, scales: Array, starts: Array) -> Array:
-        best = policy.best(observations)
+    def act(self, policy: Policy, inputs: Inputs, scales: Array, starts: Array) -> Array:
+        best = policy.best(inputs)
         return _clipped(best + scales[:, None] * self._rng.standard_normal(best.shape, np.float32))
 
 
 class OrnsteinUhlenbeck(Exploration):
     _noise: Array | None = None
 
-    def act(self, policy: Policy, observations: Array, scales: Array, starts: Array) -> Array:
-        best = policy.best(observations)
+    def act(self, policy: Policy, inputs: Inputs, scales: Array, starts: Array) -> Array:
+        best = policy.best(inputs)
         if self._noise is None:
             self._noise = np.zeros((self._envs, best.shape[1]))
         noise = self._noise[: len(best)]
@@ -41,14 +41,14 @@ class OrnsteinUhlenbeck(Exploration):
 
 
 class EpsilonGreedy(Exploration):
-    def act(self, policy: Policy, observations: Array, scales: Array, starts: Array) -> Array:
-        random = policy.actions.random(self._rng, len(scales))
-        return np.where(self._rng.random(len(scales)) < scales, random, policy.best(observations))
+    def act(self, policy: Policy, inputs: Inputs, scales: Array, starts: Array) -> Array:
+        random = policy.actions.random(self._rng, len(scales), inputs.mask)
+        return np.where(self._rng.random(len(scales)) < scales, random, policy.best(inputs))
 
 
 class Sampling(Exploration):
-    def act(self, policy: Policy, observations: Array, scales: Array, starts: Array) -> Array:
-        return policy.sample(observations, self._rng)[0]
+    def act(self, policy: Policy, inputs: Inputs, scales: Array, starts: Array) -> Array:
+        return policy.sample(inputs, self._rng)[0]
 
 
 KINDS: dict[str, type[Exploration]] = {

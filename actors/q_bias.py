@@ -32,7 +32,7 @@ def measure(episodes: Sequence[Episode], critic: Critic) -> dict[str, float]:
     cutoff = min((max(0, len(e.rewards) - tail) for e in episodes if e.cut_short), default=None)
     predicted, observed, uncorrected, unseen = [], [], [], 0.0
     for episode in episodes:
-        q = critic(np.array(episode.observations), np.array(episode.actions))
+        q = critic(np.array(episode.features), np.array(episode.actions))
         uncorrected.append(q - _returns(episode, episode.length, critic))
         predicted.append(q[:cutoff])
         observed.append(_returns(episode, len(episode.rewards), critic)[: len(predicted[-1])])

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from perilune_core import seeds
 from perilune_core.arrays import Array, Arrays, under, within
-from perilune_core.normalizer import Normalizer, normalize
+from perilune_core.normalizer import Normalizer
 from perilune_core.settings import RunSettings
 from perilune_core.spaces import Spaces
 from perilune_core.weights import Weights
@@ -54,7 +54,9 @@ class Feed:
         self, settings: RunSettings, spaces: Spaces, engine: Engine, reader: Reader
     ) -> None:
         self._settings, self._spaces, self._engine, self._reader = settings, spaces, engine, reader
-        fitting = wire.rows_per_call(spaces.transition_schema()) // settings.algorithm.batch_size
+        # One-hot categories make a row larger here than on the wire.
+        each = max(wire.row_bytes(spaces.transition_schema()), 8 * spaces.layout.flat_size)
+        fitting = wire.CALL_BYTES // each // settings.algorithm.batch_size
         self._batches = max(1, min(updates_per_block(settings.replay.max_policy_lag), fitting))
 
     def exchange(
@@ -81,7 +83,7 @@ class Feed:
 
     def _rescaled(self, scaling: Scaling, rows: Arrays) -> Scaling:
         algorithm, normalizer = self._settings.algorithm, scaling.observation
-        if algorithm.normalize_observations:
+        if algorithm.normalize_observations and "observation" in rows:
             seen = rows["observation"][: _NORMALIZER_BATCHES * algorithm.batch_size]
             normalizer = normalizer.including(seen)
         # "auto" is fixed by the first rewards that are not all zero: Q cannot follow a moving unit.
@@ -90,14 +92,21 @@ class Feed:
 
     def _inputs(self, rows: Arrays, count: int, scaling: Scaling, first_update: int) -> Arrays:
         size, normalizer = self._settings.algorithm.batch_size, scaling.observation.arrays()
+        layout, encoding = self._spaces.layout, self._engine.encoding
         fields = {
-            "observation": normalize(rows["observation"], **normalizer),
             "action": rows["action"],
             "reward": rows["reward"] * scaling.reward,
             "discount": rows["discount"],
-            "next_observation": normalize(rows["next_observation"], **normalizer),
             "weight": rows.get("weight", np.ones(count * size, np.float32)),
         }
+        for side in ("", "next_"):
+            columns = {name: rows[side + name] for name in layout.columns if side + name in rows}
+            fields[f"{side}observation"] = layout.flat(columns, normalizer)
+            for name in layout.images:
+                assert encoding
+                fields[side + name] = encoding.encoder.prepared(columns[name])
+        if layout.mask_from:
+            fields["next_mask"] = rows["next_mask"]
         # Seeded by the update count, so there is no random state to save or to lose.
         rng = seeds.generator(self._settings.seed, seeds.Stream.UPDATE_NOISE, first_update)
         shape = (count, self._engine.algorithm.noise_draws, size, self._spaces.actions.size)

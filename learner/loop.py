@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from perilune_core import seeds
 from perilune_core.arrays import Array, Arrays, under, within
 from perilune_core.background import background
 from perilune_core.errors import RunFailed
+from perilune_core.networks.encoders import encoder_for
 from perilune_core.normalizer import Normalizer
 from perilune_core.reports import LearnerReport, LearnerState
 from perilune_core.settings import RunSettings
@@ -21,6 +23,7 @@ from replay_server.client import WAIT_SECONDS, InProcess, Reader, connect
 from replay_server.rpc import Endpoint, Unavailable
 
 from .algorithms.algorithm import Algorithm
+from .engine.encoding import Encoding
 from .engine.engine import Engine
 from .engine.threads import ThreadGovernor
 from .feed import Block, Feed, Scaling
@@ -47,10 +50,14 @@ class Learner:
         with torch.random.fork_rng(devices=[]):
             seed = seeds.generator(settings.seed, seeds.Stream.NETWORKS).integers(2**63)
             torch.default_generator.manual_seed(int(seed))
-            algorithm = make_algorithm(settings.algorithm, spaces)
-        self._engine = Engine(algorithm, settings.learner, settings.algorithm.batch_size)
+            chosen, encoding = settings.algorithm, None
+            if encoder := encoder_for(spaces.layout, chosen.encoder, chosen.image_features):
+                encoding = Encoding(encoder, chosen.encoder_learning_rate / chosen.learning_rate)
+                spaces = replace(spaces, encoded_size=encoder.size)
+            algorithm = make_algorithm(chosen, spaces)
+        self._engine = Engine(algorithm, settings.learner, chosen.batch_size, encoding)
         scale = settings.algorithm.reward_scale
-        scaling = Scaling(Normalizer.fixed(spaces.observation), 0.0 if scale == "auto" else scale)
+        scaling = Scaling(Normalizer.fixed(spaces.layout.vector), 0.0 if scale == "auto" else scale)
         if start.arrays:
             self._engine.restore(within("algorithm", start.arrays))
             scaling = Scaling.restore(within("scaling", start.arrays))
@@ -196,4 +203,8 @@ class Learner:
         algorithm = self._engine.algorithm
         arrays = algorithm.actor_arrays() | under("action", self._spaces.actions.arrays())
         arrays |= under("observation", self._block.scaling.observation.arrays())
-        return Weights(algorithm.head, arrays | extra)
+        if encoding := self._engine.encoding:
+            arrays |= under("encoder", encoding.encoder.arrays())
+        if self._settings.algorithm.encoder:
+            arrays["own_encoder"] = np.array(True)
+        return Weights(algorithm.head, arrays | self._spaces.layout.arrays() | extra)

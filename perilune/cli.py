@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import re
 import signal
 import sys
 import time
@@ -63,7 +62,7 @@ def train(
     ] = None,
     preset: Annotated[str | None, Option(help="See `perilune presets`.")] = None,
     env: Env = None,
-    algorithm: Annotated[str | None, Option(help="ddpg, td3, sac or dqn.")] = None,
+    algorithm: Annotated[str | None, Option(help="ddpg, td3, sac, dqn or file.py:name.")] = None,
     steps: Steps = None,
     workers: Workers = None,
     seed: Annotated[int | None, Option(help="Seeds networks, environments and noise.")] = None,
@@ -86,12 +85,8 @@ def train(
     flags = {"algorithm": algorithm, "seed": seed, "stop_at_return": stop_at_return}
     changes = _changes(sets, env, steps, workers, device, metrics_port, **flags)
     settings, spaces = resolve(preset, layers.from_file(config) if config else {}, changes)
-    name = re.sub(r"[^\w-]+", "-", settings.env.id.rpartition(":")[2])
-    out = (
-        out
-        or f"runs/{name}-{settings.algorithm.name}-{settings.seed}-{time.strftime('%Y%m%d-%H%M%S')}"
-    )
-    launch.train(settings, spaces, RunFolder(out), launch.Session(local, address, BEGAN))
+    folder = RunFolder(out or launch.default_folder(settings))
+    launch.train(settings, spaces, folder, launch.Session(local, address, BEGAN))
 
 
 @app.command()
@@ -109,10 +104,10 @@ def resume(
 ) -> None:
     """Go on with a run from its newest checkpoint."""
     from perilune.launch import Session
-    from perilune.resume import resume
+    from perilune.resuming import resume
 
     changes = _changes(sets, env, steps, workers, device, metrics_port)
-    resume(RunFolder.existing(run), changes, trust, Session(local, address, BEGAN), print)
+    resume(RunFolder.existing(run), changes, trust, Session(local, address, BEGAN))
 
 
 @app.command("eval")
@@ -122,6 +117,7 @@ def evaluate(
     episodes: Annotated[int, Option(min=1, max=100_000, help="Held-out episodes.")] = 50,
     env: Env = None,
     trust: Trust = False,
+    sets: Sets = None,
     as_json: Json = False,
 ) -> None:
     """Score a run's policy, and its critic's bias, on held-out episodes."""
@@ -129,9 +125,27 @@ def evaluate(
     from perilune.scoring import score
 
     with contextlib.redirect_stdout(sys.stderr):  # an environment may print
-        line = score(RunFolder.existing(run), checkpoint, episodes, _changes(None, env), trust)
+        line = score(RunFolder.existing(run), checkpoint, episodes, _changes(sets, env), trust)
     heading = f"{checkpoint} policy, from step {line['env_steps']:,}, on {episodes} episodes"
     print(json.dumps(line) if as_json else f"{heading}\n{describe(line)}")
+
+
+@app.command()
+def check(
+    env: Annotated[str, Argument(metavar="ENV", help="As for --env, or a settings file.")],
+    address: Address = None,
+    local: Local = False,
+    sets: Sets = None,
+) -> None:
+    """Try an environment on a real worker, and suggest how to train on it."""
+    from perilune import layers
+    from perilune.check import check
+    from perilune.config import resolve
+    from perilune.launch import Session
+
+    is_file = env.lower().endswith((".yaml", ".yml", ".json"))
+    given = layers.from_file(Path(env)) if is_file else layers.from_keys({"env": env})
+    check(*resolve(None, given, _changes(sets, None)), Session(local, address), print)
 
 
 @app.command()

@@ -1,49 +1,102 @@
 """From layers to checked settings. Later wins: preset, file, flags, --set."""
 
+import contextlib
 import io
+from collections.abc import Iterator
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 from ruamel.yaml import YAML
 
-from perilune import layers
-from perilune.layers import Layer
-from perilune.registry import ALGORITHMS, DEFAULT_PRESETS, fitting
-from perilune_core.environments import read_spaces
-from perilune_core.errors import BadInput
-from perilune_core.settings import EnvSettings, RunSettings, Section
+from perilune import layers, registry
+from perilune.layers import FileLayer, Layer
+from perilune_core.errors import BadInput, did_you_mean
+from perilune_core.gym_spaces import read_spaces
+from perilune_core.settings import (
+    EnvSettings,
+    RunSettings,
+    Section,
+    UsersAlgorithmSettings,
+    code_in,
+    long_form,
+)
 from perilune_core.spaces import Spaces
 from perilune_core.user_code import absolute
 
 Model = TypeVar("Model", bound=BaseModel)
 
 
+class _BadSetting(BadInput):
+    def __init__(self, key: str, message: str) -> None:
+        super().__init__(message)
+        self.key = key
+
+
 def resolve(preset: str | None, *given: Layer) -> tuple[RunSettings, Spaces]:
     """Without a preset, take the algorithm's; without an algorithm, one that fits the actions."""
-    asked = layers.merge(*map(without_empty_sections, given))
-    named = _algorithm_name(asked) if "name" in asked.get("algorithm", {}) else None
-    preset = preset or (ALGORITHMS[named].preset if named else None)
-    base = layers.from_preset(preset) if preset else {}
-    env = _checked(EnvSettings, layers.merge(base, asked).get("env", {}), "env.")
-    env = env.model_copy(update={"id": absolute(env.id)})
-    spaces = read_spaces(env)
-    base = base or layers.from_preset(DEFAULT_PRESETS[spaces.actions.kind])
-    name, suitable = named or _algorithm_name(base), fitting(spaces.actions.kind)
-    if name not in suitable:
-        raise BadInput(
-            f"{name} needs {ALGORITHMS[name].actions} actions, and those of {env.id} are "
-            f"{spaces.actions.kind}: use --algorithm {' or '.join(suitable)}"
-        )
-    base = _for_algorithm(base, name)
-    return validate(layers.merge(base, asked, {"env": env.model_dump()})), spaces
+    with naming_files(*given):
+        asked = anchored(layers.merge(*map(without_empty_sections, given)))
+        named = _algorithm_name(asked) if "name" in asked.get("algorithm", {}) else None
+        chosen = preset or (registry.entry(named).preset if named else None)
+        base = layers.from_preset(chosen) if chosen else {}
+        env = _checked(EnvSettings, layers.merge(base, asked).get("env", {}), "env.")
+        spaces = read_spaces(env)
+        kind = spaces.actions.kind
+        if kind not in registry.DEFAULT_PRESETS:
+            raise BadInput(
+                f"no algorithm takes the {kind} actions of {env.id}: "
+                "map a Discrete space to them with gymnasium.wrappers.TransformAction"
+            )
+        base = base or layers.from_preset(registry.DEFAULT_PRESETS[kind])
+        name = named or _algorithm_name(base)
+        if (needed := registry.entry(name).actions) != kind:
+            raise BadInput(
+                f"{name} needs {needed} actions, and those of {env.id} are {kind}: "
+                f"use --algorithm {' or '.join(registry.fitting(kind))}"
+            )
+        images = registry.FOR_IMAGES if spaces.layout.images and not preset else {}
+        base = layers.merge(_for_algorithm(base, name), images)
+        settings = validate(layers.merge(base, asked, {"env": env.model_dump()}))
+    if settings.algorithm.encoder:
+        from perilune_core.networks.encoders import UsersEncoder
+
+        UsersEncoder(spaces.layout, settings.algorithm.encoder)  # a fault is said before the run
+    return settings, spaces
 
 
 def validate(layer: Layer) -> RunSettings:
     name = _algorithm_name(layer)
     algorithm = _checked(
-        ALGORITHMS[name].settings, layer["algorithm"] | {"name": name}, "algorithm."
+        registry.entry(name).settings, layer["algorithm"] | {"name": name}, "algorithm."
     )
+    if name not in registry.ALGORITHMS:
+        algorithm = UsersAlgorithmSettings(**algorithm.model_dump())
     return _checked(RunSettings, layer | {"algorithm": algorithm}, "")
+
+
+def anchored(layer: Layer) -> Layer:
+    """The same settings, with the files that they name valid from any working directory."""
+    changes: dict[str, Any] = {key: absolute(names[0]) for key, names in code_in(layer).items()}
+    if "env.wrappers" in changes:
+        changes["env.wrappers"] = [
+            each | {"name": absolute(str(each.get("name")))} if isinstance(each, dict) else each
+            for each in long_form(layer["env"]["wrappers"])
+        ]
+    return layers.merge(layer, layers.from_keys(changes))
+
+
+@contextlib.contextmanager
+def naming_files(*given: Layer) -> Iterator[None]:
+    """A wrong setting is blamed on the last layer that has its key, if that is a file."""
+    try:
+        yield
+    except _BadSetting as error:
+        for layer in reversed(given):
+            if any(f"{key}.".startswith(f"{error.key}.") for key in layers.flatten(layer)):
+                if isinstance(layer, FileLayer):
+                    raise BadInput(f"{layer.path}: {error}") from error
+                break
+        raise
 
 
 def to_yaml(settings: RunSettings) -> str:
@@ -53,15 +106,18 @@ def to_yaml(settings: RunSettings) -> str:
 
 
 def _algorithm_name(layer: Layer) -> str:
-    name = str((layer.get("algorithm") or {}).get("name")).lower()
-    if name not in ALGORITHMS:
-        raise BadInput(f"there is no algorithm {name!r}. {layers.did_you_mean(name, ALGORITHMS)}")
+    name = str((layer.get("algorithm") or {}).get("name") or "").strip()
+    name = name if ":" in name else name.lower()
+    try:
+        registry.entry(name)
+    except BadInput as error:
+        raise _BadSetting("algorithm.name", str(error)) from error
     return name
 
 
 def _for_algorithm(preset: Layer, name: str) -> Layer:
     """A preset under another algorithm keeps just the keys that mean the same to both."""
-    old, new = (ALGORITHMS[n].settings.model_fields for n in (_algorithm_name(preset), name))
+    old, new = (registry.entry(n).settings.model_fields for n in (_algorithm_name(preset), name))
     kept = {
         key: value
         for key, value in preset["algorithm"].items()
@@ -75,6 +131,8 @@ def without_empty_sections(layer: Layer, model: type[BaseModel] = RunSettings) -
     kept = {}
     for key, value in layer.items():
         section = _section(model, key)
+        if section and not isinstance(value, dict | None):
+            raise _BadSetting(key, f"{key} must hold `key: value` lines, not {value!r:.60}")
         if section and isinstance(value, dict):
             kept[key] = without_empty_sections(value, section)
         elif value is not None or not (section or key == "kwargs"):
@@ -101,6 +159,8 @@ def _checked(model: type[Model], values: Layer, prefix: str) -> Model:
     if error["type"] == "extra_forbidden":
         of = f" of {values['name']}" if prefix == "algorithm." else ""
         known = [key.removesuffix(path[-1]) + name for name in owner.model_fields]
-        raise BadInput(f"{key} is not a setting{of}. {layers.did_you_mean(key, known)}")
+        raise _BadSetting(key, f"{key} is not a setting{of}. {did_you_mean(key, known)}")
+    if error["type"] == "invalid_key":
+        raise _BadSetting(key, f"{key} is not a setting: remove it")
     got = "" if isinstance(error["input"], dict) else f" (got {error['input']!r:.60})"
-    raise BadInput(f"{key}: {error['msg'].removeprefix('Value error, ')}{got}")
+    raise _BadSetting(key, f"{key}: {error['msg'].removeprefix('Value error, ')}{got}")

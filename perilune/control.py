@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import shlex
 import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
@@ -128,5 +129,5 @@ def describe(state: Record, run: str) -> str:
         ("error", state.get("error"), "{}"),
     ]
     if state["status"] in ("dead", "stopped", "failed"):
-        rows.append(("next", run, "perilune resume {}"))
+        rows.append(("next", shlex.quote(run), "perilune resume {}"))
     return "\n".join(f"{name:13}{form.format(v)}" for name, v, form in rows if v is not None)

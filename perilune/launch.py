@@ -1,10 +1,14 @@
 """Everything around a supervisor: the last checks, the endpoints, the signals and the summary."""
 
 import contextlib
-import signal
+import itertools
+import os
+import re
+import shlex
 import time
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from perilune import config
 from perilune.checkpoints import Checkpoints
@@ -12,14 +16,18 @@ from perilune.control import serve_control
 from perilune.discovery import announced
 from perilune.ledger import Ledger, Totals
 from perilune.metrics import serve_metrics
+from perilune.prefill import prefill_rows
 from perilune.progress import Display
 from perilune.replay_site import replay_site
-from perilune.run_folder import RunFolder, as_json, write_whole
+from perilune.run_folder import Record, RunFolder, as_json, write_whole
 from perilune.runtimes.cluster import cluster, has_session
 from perilune.runtimes.embedded import embedded_ray
 from perilune.runtimes.hosting import LocalRuntime, Runtime
+from perilune.shipping import lent_objects
+from perilune.stopping import Listener, StopRequests
 from perilune.summary import write_summary
 from perilune.supervisor import Start, Supervisor
+from perilune_core.arrays import row_count
 from perilune_core.errors import BadInput, RunFailed
 from perilune_core.reports import LearnerState
 from perilune_core.settings import RunSettings
@@ -36,26 +44,54 @@ class Session:
     local: bool = False
     address: str | None = None
     began: float = field(default_factory=time.monotonic)
+    on_evaluation: Callable[[Record], object] | None = None
+    quiet: bool = False
+
+    @property
+    def joins_cluster(self) -> bool:
+        return not self.local and bool(self.address or has_session())
 
 
-def train(settings: RunSettings, spaces: Spaces, folder: RunFolder, session: Session) -> None:
+class Ending(NamedTuple):
+    settings: RunSettings
+    signal: int | None  # that stopped the run
+
+
+def default_folder(settings: RunSettings) -> str:
+    names = (name.rpartition(":")[2] for name in (settings.env.id, settings.algorithm.name))
+    stem = re.sub(r"[^\w-]+", "-", "-".join(names))
+    path = f"runs/{stem}-{settings.seed}-{time.strftime('%Y%m%d-%H%M%S')}"
+    return next(p for n in itertools.count(1) if not os.path.exists(p := path + f"-{n}" * (n > 1)))
+
+
+def train(settings: RunSettings, spaces: Spaces, folder: RunFolder, session: Session) -> Ending:
     folder.require_unused()
     counters = pb.TableState(anchor_steps=settings.replay.warmup_steps)
     start = Start(Checkpoints(folder), LearnerState(), counters, unscored=[])
-    launch(Ledger(settings, Totals(), session.began), spaces, folder, start, session)
+    return launch(Ledger(settings, Totals(), session.began), spaces, folder, start, session)
 
 
 def launch(
     ledger: Ledger, spaces: Spaces, folder: RunFolder, start: Start, session: Session
-) -> None:
+) -> Ending:
     """Nothing is written until every check has passed. A resumed run's folder is held already."""
-    settings, tokens, stop, local = ledger.settings, Tokens(), _StopRequests(), session.local
+    settings, tokens, stop, local = ledger.settings, Tokens(), StopRequests(), session.local
     ledger.scale(settings.workers.count, settings.workers.auto)
     if local and (session.address or settings.workers.auto):
         raise BadInput("--local is one process: it takes neither --address nor --workers auto")
-    ledger.on_cluster = not local and bool(session.address or has_session())
+    ledger.on_cluster = session.joins_cluster
     if settings.learner.device == "cuda" and not ledger.on_cluster:
         _require_gpu()
+    if not local:
+        lent_objects(settings)
+    if not settings.evaluation.episodes and settings.stop_at_return is not None:
+        raise BadInput("--stop-at-return needs evaluations: raise evaluation.episodes")
+    if not settings.workers.count and (local or settings.workers.auto):
+        raise BadInput("with no workers, rows come over gRPC: drop --local and --workers auto")
+    imported = (
+        0 if start.checkpoints.newest else sum(map(row_count, prefill_rows(settings, spaces)))
+    )
+    listener = Listener(session.on_evaluation, stop.ask)
     with contextlib.ExitStack() as stack:
         metrics = stack.enter_context(serve_metrics(folder.name, ledger))
         joined = (
@@ -68,7 +104,7 @@ def launch(
         stack.enter_context(stop.on_signals())
         if ledger.starts == 1:
             stack.enter_context(folder.held(new=True))
-        display = stack.enter_context(Display(ledger))
+        display = stack.enter_context(Display(ledger, session.quiet))
         stack.enter_context(announced(folder.location, metrics, display.warn))
         try:
             tokens.write(folder.tokens)
@@ -79,9 +115,16 @@ def launch(
             folder.write(folder.config, config.to_yaml(settings).encode())
             display.say(f"{settings.algorithm.name} on {settings.env.id}, {settings.steps:,} steps")
             display.say(f"run      {folder.path}\nmetrics  {metrics}")
-            with _runtime(settings, joined or (LocalRuntime() if local else None)) as runtime:
+            if imported:
+                kept = min(imported, settings.replay.capacity)
+                display.say(f"prefill  the newest {kept:,} of {imported:,} rows")
+            with (
+                contextlib.nullcontext(joined)
+                if joined
+                else runtime_for(settings, session) as runtime
+            ):
                 supervisor = Supervisor(ledger, spaces, folder, runtime, site, start, display)
-                ledger.status = supervisor.run(stop.count)
+                ledger.status = supervisor.run(stop.count, listener.hear)
             write_summary(folder, ledger)
         except BaseException as error:
             ledger.status = "failed"
@@ -99,46 +142,18 @@ def launch(
         reached = f"{ledger.totals.env_steps:,} steps after {ledger.seconds:.0f} s"
         display.say(f"{ledger.status} at {reached}{best}")
         command = "eval" if ledger.status == "finished" else "resume"
-        display.say(f"next     perilune {command} {folder.path}")
+        display.say(f"next     perilune {command} {shlex.quote(str(folder.path))}")
+    if listener.error:
+        raise listener.error
+    return Ending(settings, stop.signal)
 
 
-class _StopRequests:
-    """The first request saves and scores; a second skips the scoring; a third Ctrl-C quits."""
-
-    def __init__(self) -> None:
-        self._count = 0
-
-    def count(self) -> int:
-        return self._count
-
-    def ask(self) -> None:
-        self._count = max(1, self._count)
-
-    @contextlib.contextmanager
-    def on_signals(self) -> Iterator[None]:
-        def handle(number: int, frame: object) -> None:
-            if number != signal.SIGINT:
-                self.ask()
-                return
-            self._count += 1
-            if self._count > 2:
-                raise KeyboardInterrupt
-
-        numbers = [signal.SIGINT, signal.SIGTERM]
-        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
-            numbers.append(signal.SIGHUP)
-        before = {number: signal.signal(number, handle) for number in numbers}
-        try:
-            yield
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, handler)
-
-
-def _runtime(
-    settings: RunSettings, given: Runtime | None
+def runtime_for(
+    settings: RunSettings, session: Session
 ) -> contextlib.AbstractContextManager[Runtime]:
-    return contextlib.nullcontext(given) if given else embedded_ray(settings.workers.count + 3)
+    if session.local:
+        return contextlib.nullcontext(LocalRuntime())
+    return cluster(session.address, settings) if session.joins_cluster else embedded_ray(settings)
 
 
 def _require_gpu() -> None:

@@ -1,14 +1,14 @@
 """Layers of settings as plain dictionaries: presets, files and KEY=VALUE overrides."""
 
-import difflib
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
+from ruamel.yaml.constructor import DuplicateKeyError
 from ruamel.yaml.error import YAMLError
 
-from perilune_core.errors import BadInput
+from perilune_core.errors import BadInput, did_you_mean
 
 Layer = dict[str, Any]
 
@@ -19,10 +19,12 @@ MAX_VALUES = 100_000
 _SHORTHANDS = {"env": "id", "algorithm": "name"}
 
 
-def did_you_mean(word: str, known: Iterable[str]) -> str:
-    choices = sorted(known)
-    nearest = difflib.get_close_matches(word, choices, n=1)
-    return f"Did you mean {nearest[0]}?" if nearest else f"Choose from: {', '.join(choices)}."
+class FileLayer(Layer):
+    """It remembers where it is from, for a message about one of its keys."""
+
+    def __init__(self, values: Layer, path: Path) -> None:
+        super().__init__(values)
+        self.path = path
 
 
 def preset_descriptions() -> dict[str, str]:
@@ -51,7 +53,7 @@ def from_file(path: Path) -> Layer:
     layer = _parse(data, str(path))
     if not isinstance(layer, dict | None):
         raise BadInput(f"{path} must hold `key: value` lines, as `perilune presets fast` prints")
-    return _expanded(layer or {})
+    return FileLayer(_expanded(_undotted(layer or {}, path)), path)
 
 
 def from_overrides(overrides: Iterable[str]) -> Layer:
@@ -92,6 +94,14 @@ def flatten(layer: Layer, prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def _undotted(layer: Layer, path: Path) -> Layer:
+    """A file may write `algorithm.gamma: 0.9`, as --set does."""
+    dotted = {key: layer.pop(key) for key in list(layer) if "." in str(key)}
+    for key in sorted(dotted.keys() & flatten(_expanded(layer)).keys()):
+        raise BadInput(f"{path}: duplicate key {key}: keep one of the two")
+    return merge(_expanded(layer), from_keys({str(key): value for key, value in dotted.items()}))
+
+
 def _expanded(layer: Layer) -> Layer:
     if not isinstance(workers := layer.get("workers"), dict | None):
         auto = str(workers).lower() == "auto"
@@ -109,6 +119,9 @@ def _parse(text: bytes | str, source: str) -> Any:
         mark = getattr(error, "problem_mark", None)
         where = f"{source}, line {mark.line + 1}" if mark else source
         problem = getattr(error, "problem", None) or str(error).partition("\n")[0]
+        if isinstance(error, DuplicateKeyError):
+            key = problem.removeprefix("found ").partition(" with value")[0]
+            raise BadInput(f"{where}: {key}: keep one of the two") from error
         raise BadInput(f"{where}: not valid YAML: {problem}") from error
     values = [parsed]
     for value in values:  # aliases let a short file stand for a huge or endless one

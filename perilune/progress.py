@@ -42,9 +42,16 @@ class _Unbreakable(io.StringIO):
 
 
 class Display:
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: Ledger, quiet: bool) -> None:
         self._ledger = ledger
-        self._console = Console(file=_Unbreakable(), markup=False, emoji=False, highlight=False)
+        self._console = Console(
+            file=_Unbreakable(),
+            markup=False,
+            emoji=False,
+            highlight=False,
+            force_jupyter=False,
+            quiet=quiet,
+        )
         self._live = Live(console=self._console, auto_refresh=False, transient=True)
         self._drawn_at = time.monotonic()
         self.warn_once = cache(self.warn)

@@ -55,7 +55,7 @@ def replay_site(
                 raise BadInput("--local keeps the table in its own process: drop replay.address")
             server = _outside_endpoint(replay.address, replay.token_file, replay.tls_certificate)
         else:
-            require_room(schema, replay.capacity, replay.priority_exponent > 0)
+            require_room(schema, replay.capacity, replay.priority_exponent > 0, settings.steps)
             server = InProcess(Replay())
         if not (local or replay.address):
             tls = None

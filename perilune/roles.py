@@ -11,7 +11,9 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from perilune import registry
 from perilune.registry import ALGORITHMS
+from perilune_core import user_code
 from perilune_core.settings import RunSettings
 from perilune_core.spaces import Spaces
 from replay_server.rpc import Endpoint
@@ -24,12 +26,13 @@ if TYPE_CHECKING:
 
 
 def worker(settings: RunSettings, *arguments: Any) -> "Worker":
-    collector = _load(f"actors.{ALGORITHMS[settings.algorithm.name].collector}")
-    return _load("actors.worker:Worker")(collector, settings, *arguments)
+    ours = ALGORITHMS.get(settings.algorithm.name)  # a user's would import torch
+    collector = load(f"actors.{ours.collector if ours else registry.TRANSITIONS}")
+    return load("actors.worker:Worker")(collector, settings, *arguments)
 
 
 def evaluator(*arguments: Any) -> "Evaluator":
-    return _load("actors.evaluator:Evaluator")(*arguments)
+    return load("actors.evaluator:Evaluator")(*arguments)
 
 
 def learner(settings: RunSettings, spaces: Spaces, server: object, *arguments: Any) -> "Learner":
@@ -37,8 +40,12 @@ def learner(settings: RunSettings, spaces: Spaces, server: object, *arguments: A
     # only under the learner's thread governor, which a fixed thread count turns off.
     governed = isinstance(server, Endpoint) and not settings.learner.threads
     os.environ.setdefault("GOMP_SPINCOUNT", "100000" if governed else "2000")
-    algorithm = _load(f"learner.algorithms.{ALGORITHMS[settings.algorithm.name].update}")
-    return _load("learner.loop:Learner")(algorithm, settings, spaces, server, *arguments)
+    entry = registry.entry(name := settings.algorithm.name)
+    ours = name in ALGORITHMS
+    algorithm = load(f"learner.algorithms.{entry.update}") if ours else user_code.load(name)
+    checked = entry.settings.model_validate(settings.algorithm.model_dump())
+    settings = settings.model_copy(update={"algorithm": checked})
+    return load("learner.loop:Learner")(algorithm, settings, spaces, server, *arguments)
 
 
 def replay(*arguments: Any) -> "ReplayServer":
@@ -47,7 +54,7 @@ def replay(*arguments: Any) -> "ReplayServer":
     return ReplayServer(*arguments)
 
 
-def _load(target: str) -> Any:
+def load(target: str) -> Any:
     module, _, name = target.partition(":")
     package = module.partition(".")[0]
     if f"_perilune_{package}" not in sys.modules:

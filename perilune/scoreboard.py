@@ -33,7 +33,7 @@ class Scoreboard:
         self._offered = self.unscored[-1].env_steps if self.unscored else logged
         self.reached: Snapshot | None = None  # the first to reach stop_at_return
         try:  # it stays even if it is newer than the checkpoint: no better policy is thrown away
-            ledger.best_return = folder.read_policy("best").evaluation["return_mean"]
+            ledger.best_return = folder.read_policy("best").evaluation.get("return_mean")
         except BadInput:
             ledger.best_return = None
 
@@ -50,6 +50,9 @@ class Scoreboard:
         if snapshot.env_steps // every > max(0, self._offered) // every:
             self._keep(snapshot)
         self._offered = snapshot.env_steps
+        if not self._settings.evaluation.episodes:  # with nothing to choose by, the newest is best
+            self._folder.write(self._folder.policy_path("best"), snapshot.to_bytes())
+            return
         while self._settings.evaluation.skip_when_behind and len(self.unscored) > 1:
             self.unscored.pop()
             self._ledger.totals.evaluations_skipped += 1

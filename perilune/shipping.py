@@ -8,6 +8,8 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+import cloudpickle
+
 from perilune_core import user_code
 from perilune_core.errors import BadInput
 from perilune_core.settings import RunSettings
@@ -15,15 +17,39 @@ from perilune_core.settings import RunSettings
 MAX_BYTES = 100_000_000
 
 
+def _homes(settings: RunSettings) -> set[Path]:
+    """The folders from which the user's code is imported."""
+    homes = set()
+    for reference in settings.user_code():
+        file = user_code.file_of(reference)
+        homes.add(file.parent if file else Path.cwd())
+        if reference.startswith(user_code.LENT):
+            homes.add(Path(sys.path[0]).resolve())  # that of the user's script
+    return homes
+
+
+def lent_objects(settings: RunSettings) -> dict[str, bytes]:
+    """What was given from Python, for `user_code.lend` in another process."""
+    pickled = {}
+    for reference in settings.user_code():
+        source, _, name = reference.rpartition(":")
+        if source == user_code.LENT:
+            try:
+                pickled[name] = cloudpickle.dumps(user_code.load(reference))
+            except Exception as error:
+                raise BadInput(
+                    f"{name} cannot be sent to the workers: {error}. "
+                    "Have it make what it needs when it is called."
+                ) from error
+    return pickled
+
+
 def needed_files(settings: RunSettings) -> list[Path]:
     """Each named file, what it can import from its folder, and `env.files`.
 
     The environment has been made once already, so the packages that it uses are loaded.
     """
-    homes = {
-        file.parent if (file := user_code.file_of(reference)) else Path.cwd()
-        for reference in settings.user_code().values()
-    }
+    homes = _homes(settings)
     found = [path for home in homes for path in home.glob("*.py")]
     for name, module in list(sys.modules.items()):
         if "." not in name and not name.startswith(("perilune", "_perilune", "replay_server")):
@@ -46,21 +72,28 @@ def needed_files(settings: RunSettings) -> list[Path]:
 @dataclass(frozen=True)
 class Shipment:
     working_folder: str
+    import_paths: list[str]
+    lent: dict[str, bytes]
     files: dict[str, bytes]
 
     @classmethod
-    def pack(cls, settings: RunSettings) -> "Shipment":
-        return cls(os.getcwd(), {str(path): path.read_bytes() for path in needed_files(settings)})
+    def pack(cls, settings: RunSettings, with_files: bool) -> "Shipment":
+        paths = needed_files(settings) if with_files else []
+        files = {str(path): path.read_bytes() for path in paths}
+        return cls(os.getcwd(), list(map(os.path.abspath, sys.path)), lent_objects(settings), files)
 
-    def unpack(self, within: str) -> None:
-        """Every process of a node that gets the same files shares one copy."""
-        digest = hashlib.sha256(repr(sorted(self.files.items())).encode()).hexdigest()[:16]
-        root = Path(within, f"perilune-{digest}")
-        for name, data in self.files.items():
+    def unpack(self, within: str | None) -> None:
+        """`within` is None on the machine that packed it. Processes of another share one copy."""
+        for name, pickled in self.lent.items():
+            user_code.lend(name, pickled)
+        sums = [(name, hashlib.sha256(data).digest()) for name, data in self.files.items()]
+        digest = hashlib.sha256(repr(sums).encode()).hexdigest()[:16]
+        root = Path(within, f"perilune-{digest}") if within else Path("/")
+        for name, data in self.files.items() if within else ():
             path = root / name.lstrip("/")
             if not path.exists():
                 path.parent.mkdir(parents=True, exist_ok=True)
                 with tempfile.NamedTemporaryFile(dir=root, delete=False) as partial:
                     partial.write(data)
                 os.replace(partial.name, path)
-        user_code.relocate(root, self.working_folder)
+        user_code.relocate(root, self.working_folder, self.import_paths)

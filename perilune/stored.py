@@ -6,15 +6,14 @@ import sys
 from perilune import config, layers
 from perilune.layers import Layer
 from perilune.run_folder import RunFolder, read_json
-from perilune_core.environments import read_spaces
 from perilune_core.errors import BadInput
-from perilune_core.settings import RunSettings
+from perilune_core.gym_spaces import read_spaces
+from perilune_core.settings import RunSettings, code_in
 from perilune_core.spaces import Spaces
-from perilune_core.user_code import absolute
 from perilune_core.weights import FORMAT_VERSION, check_format
 
 # Settings by which a stored run could open a port, or send a token, beyond this machine.
-_HOSTS = ("replay.address", "replay.host", "metrics.host")
+_HOSTS = ("replay.address", "replay.host", "replay.prefill", "metrics.host")
 _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?|::1")
 
 
@@ -23,18 +22,28 @@ def open_settings(
 ) -> tuple[RunSettings, Spaces]:
     """The run's settings with `changes`. Code and hosts that it names are not used unasked."""
     check_format(read_json(folder.summary).get("format_version", FORMAT_VERSION), folder.summary)
-    stored, changes = map(config.without_empty_sections, (layers.from_file(folder.config), changes))
-    named = layers.flatten(changes)
-    if "env.id" in named:
-        changes = layers.merge(changes, {"env": {"id": absolute(str(named["env.id"]))}})
-    settings = config.validate(layers.merge(stored, changes))
-    if not trust and settings.user_code() and "env.id" not in named:
-        _confirm(f"this run's environment is the code {settings.env.id!r}", "--env")
+    stored = layers.from_file(folder.config)
+    with config.naming_files(stored, changes):
+        changes = config.anchored(config.without_empty_sections(changes))
+        layer = layers.merge(upgraded(config.without_empty_sections(stored)), changes)
+        named = layers.flatten(changes)
+        for key, names in code_in(layer).items():
+            if not trust and key not in named:
+                flag = "--env" if key == "env.id" else f"--set {key}"
+                _confirm(f"this run's {key} is the code {', '.join(map(repr, names))}", flag)
+        settings = config.validate(layer)
     values = layers.flatten(settings.model_dump())
     for key in _HOSTS if networked and not trust else ():
-        if values[key] and key not in named and not _LOOPBACK.fullmatch(values[key]):
-            _confirm(f"this run's {key} is {values[key]!r}, beyond this machine", f"--set {key}")
+        value = values[key] or "127.0.0.1"
+        local = "://" not in value if key == "replay.prefill" else _LOOPBACK.fullmatch(value)
+        if not local and key not in named:
+            _confirm(f"this run's {key} is {value!r}, beyond this machine", f"--set {key}")
     return settings, read_spaces(settings.env)
+
+
+def upgraded(stored: Layer) -> Layer:
+    """Stored settings name every key. Format 1 lacks these, and read images flat and no mask."""
+    return layers.merge({"env": {"images": False, "action_mask": False}}, stored)
 
 
 def _confirm(risk: str, flag: str) -> None:

@@ -12,6 +12,7 @@ from perilune import config, roles
 from perilune.checkpoints import Checkpoints
 from perilune.crew import Crew, Fault, Member, describe_waiting
 from perilune.ledger import Ledger
+from perilune.prefill import prefill_rows
 from perilune.progress import Display
 from perilune.replay_site import ReplaySite
 from perilune.run_folder import Record, RunFolder
@@ -100,8 +101,9 @@ class Supervisor:
             )
         )
 
-    def run(self, stop_requests: Callable[[], int]) -> str:
+    def run(self, stop_requests: Callable[[], int], on_evaluation: Callable[[Record], None]) -> str:
         """Returns "finished" or "stopped", having saved; or saves what is sound and raises."""
+        self._on_evaluation = on_evaluation
         try:
             self._tend_until(lambda: self._is_finished() or stop_requests() > 0)
         except RunFailed:
@@ -204,7 +206,8 @@ class Supervisor:
         totals, before, counters = self._ledger.totals, self._ledger.table, self._start.counters
         counters.env_steps = totals.env_steps
         counters.updates = totals.updates
-        stats = self._site.keeper.restore(self._start.checkpoints, counters, self._display.warn)
+        store, prefill = self._start.checkpoints, prefill_rows(self._settings, self._spaces)
+        stats = self._site.keeper.restore(store, counters, self._display.warn, prefill)
         if before is not None:
             unseen = stats.env_steps - before.env_steps  # taken since the last poll
             lost = max(before.end_id + unseen - stats.end_id, before.rows - stats.rows, 0)
@@ -262,7 +265,8 @@ class Supervisor:
     def _hear_evaluator(self, scores: Record | None) -> bool:
         if scores:
             self._scoring = False
-            self._display.show_evaluation(self._board.score(scores))
+            self._display.show_evaluation(line := self._board.score(scores))
+            self._on_evaluation(line)
         return scores is not None
 
     def _lose_evaluator(self) -> None:

@@ -2,13 +2,13 @@
 
 import contextlib
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import safetensors.numpy
 from google.protobuf import json_format
 
 from perilune.checkpoints import Checkpoints, Part, RowsPart, SavedTable
-from perilune_core.arrays import row_count
+from perilune_core.arrays import Arrays, row_count
 from perilune_core.settings import RunSettings
 from perilune_core.spaces import Spaces
 from replay_server import wire
@@ -24,7 +24,7 @@ class TableKeeper:
         self, connection: Connection, settings: RunSettings, spaces: Spaces, credit_seconds: float
     ) -> None:
         self._call, self._id = connection, pb.TableId(id=uuid.uuid4().hex)
-        self._rows_per_part = wire.rows_per_call(spaces.transition_schema())
+        self._rows_per_part = wire.rows_per_part(spaces.transition_schema())
         replay = settings.replay
         self._request = pb.CreateTableRequest(
             id=self._id.id,
@@ -40,6 +40,8 @@ class TableKeeper:
                 credit_seconds=credit_seconds,
             ),
         )
+        self._request.schema.gamma = settings.algorithm.gamma
+        self._request.schema.reward_clip = settings.algorithm.reward_clip or 0
 
     def stats(self) -> pb.Stats:
         stats: pb.Stats = self._call("GetStats", self._id, POLL_DEADLINE_SECONDS)
@@ -51,9 +53,16 @@ class TableKeeper:
         return stats
 
     def restore(
-        self, checkpoints: Checkpoints, counters: pb.TableState, say: Callable[[str], None]
+        self,
+        checkpoints: Checkpoints,
+        counters: pb.TableState,
+        say: Callable[[str], None],
+        prefill: Iterable[Arrays] = (),
     ) -> pb.Stats:
-        """Open a table with the newest checkpoint's rows, and with the limiter at `counters`."""
+        """Open a table with the newest checkpoint's rows, and with the limiter at `counters`.
+
+        Before the first checkpoint, the rows are those of `prefill`.
+        """
         saved = checkpoints.newest.table if checkpoints.newest else None
         saved = saved or SavedTable(state={}, rows=[], priorities=[])
         saved.rows = checkpoints.sound_rows(saved.rows, say)
@@ -67,6 +76,12 @@ class TableKeeper:
             rows = pb.Rows(first_id=part.first_id)
             wire.put_arrays(rows.rows, checkpoints.arrays(part))
             self._call("LoadRows", rows)
+        end_id = 0
+        for arrays in () if checkpoints.newest else prefill:
+            rows = pb.Rows(first_id=end_id)
+            wire.put_arrays(rows.rows, arrays)
+            self._call("LoadRows", rows)
+            end_id += row_count(arrays)
         for priorities in map(checkpoints.arrays, saved.priorities):
             rows = pb.Rows()
             wire.put_priorities(rows.priorities, priorities["ids"], priorities["values"])
@@ -96,7 +111,7 @@ class TableKeeper:
             reply = self._call("ReadRows", pb.ReadRowsRequest(first_id=first, end_id=end))
             if reply.first_id != first:  # the ring overtook us, so all earlier rows are gone too
                 parts = []
-            if row_count(rows := wire.get_arrays(reply.rows)):
+            if len((rows := wire.get_arrays(reply.rows))["reward"]):
                 part = checkpoints.put(f"rows-{reply.first_id}", safetensors.numpy.save(rows))
                 parts.append(RowsPart(**vars(part), first_id=reply.first_id, end_id=end))
             first = end

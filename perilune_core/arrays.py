@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -16,6 +17,8 @@ class Column:
     dtype: str
     shape: tuple[int, ...] = ()
     choices: int = 0  # if set, values are indices below this
+    bound: float = 0.0  # if set, no value is further from 0
+    new_planes: int = 0  # if set, it is an image [planes, H, W], with about this many new in a row
 
 
 Schema = dict[str, Column]
@@ -23,6 +26,10 @@ Schema = dict[str, Column]
 
 def row_count(rows: Arrays) -> int:
     return len(next(iter(rows.values()), ()))
+
+
+def concatenate(parts: list[Arrays]) -> Arrays:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
 def under(prefix: str, arrays: Arrays) -> Arrays:

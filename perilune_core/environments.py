@@ -1,55 +1,73 @@
-"""Making a Gymnasium environment from its settings, and reading its spaces."""
+"""Making a Gymnasium environment from its settings, and reading what it returns."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from perilune_core import user_code
-from perilune_core.arrays import Column
-from perilune_core.errors import BadInput
+from perilune_core.arrays import Arrays
+from perilune_core.errors import BadInput, did_you_mean
+from perilune_core.layout import MASK_KEY, Layout
 from perilune_core.settings import EnvSettings
-from perilune_core.spaces import Actions, ContinuousActions, DiscreteActions, Spaces
 
 Env = gym.Env[Any, Any]
 
+# Each process would keep statistics of its own, and the saved policy would have none of them.
+_STATEFUL = {
+    "NormalizeObservation": "normalize_observations=true",
+    "NormalizeReward": "reward_scale=auto",
+}
+
 
 def make_env(settings: EnvSettings) -> Env:
-    if user_code.file_of(settings.id):
-        return user_code.load(settings.id)(**settings.kwargs)
-    if source := settings.id.rpartition(":")[0]:
-        user_code.import_source(source)
-    return gym.make(settings.id, **{"disable_env_checker": True, **settings.kwargs})
+    env: Env
+    if user_code.names_object(settings.id):
+        env = user_code.load(settings.id)(**settings.kwargs)
+    else:
+        if source := settings.id.rpartition(":")[0]:
+            user_code.import_source(source)
+        env = gym.make(settings.id, **{"disable_env_checker": True, **settings.kwargs})
+    for wrapper in settings.wrappers:
+        env = _wrapper(wrapper.name)(env, **wrapper.kwargs)
+    if settings.frame_stack > 1:
+        env = gym.wrappers.FrameStackObservation(env, settings.frame_stack)
+    return env
 
 
-def read_spaces(settings: EnvSettings) -> Spaces:
-    """Make the environment once, so that whatever is wrong with it is said before a run starts."""
-    try:
-        env = make_env(settings)
-        observations, actions = env.observation_space, env.action_space
-        env.close()
-    except Exception as error:
+def _wrapper(name: str) -> Any:
+    if ":" in name:
+        return user_code.load(name)
+    if name in _STATEFUL:
         raise BadInput(
-            f"cannot make the environment {settings.id!r}: {type(error).__name__}: {error}\n"
-            "Give a Gymnasium id, module:Id or path/to/file.py:name, and check env.kwargs."
-        ) from error
-    return Spaces(_observation_column(observations), _actions(actions))
-
-
-def _observation_column(space: gym.Space[Any]) -> Column:
-    if not isinstance(space, gym.spaces.Box):
-        raise BadInput(
-            f"observations must be a Box, not {space}: "
-            "wrap the environment in gymnasium.wrappers.FlattenObservation"
+            f"env.wrappers: the statistics of {name} would not travel with the policy. "
+            f"Use --set algorithm.{_STATEFUL[name]} instead."
         )
-    return Column("uint8" if space.dtype == np.uint8 else "float32", space.shape)
+    known = [each for each in gym.wrappers.__all__ if each[0].isupper()]
+    if name not in known:
+        raise BadInput(f"env.wrappers: Gymnasium has no {name}. {did_you_mean(name, known)}")
+    return getattr(gym.wrappers, name)
 
 
-def _actions(space: gym.Space[Any]) -> Actions:
-    if isinstance(space, gym.spaces.Discrete):
-        return DiscreteActions(int(space.n), int(space.start))
-    if not isinstance(space, gym.spaces.Box) or space.low.dtype.kind != "f":
-        raise BadInput(f"actions must be Discrete or a Box of floats, not {space}")
-    if not space.is_bounded():
-        raise BadInput(f"the action space {space} is unbounded: give it a finite low and high")
-    return ContinuousActions(space.low, space.high)
+def offered_mask(source: str, env: Env, observation: Any, info: dict[str, Any]) -> Any:
+    """None if the environment has no action mask there."""
+    if source == "method":
+        offers = env.has_wrapper_attr("action_masks") if isinstance(env, gym.Env) else False
+        return env.get_wrapper_attr("action_masks")() if offers else None
+    holder = {"observation": observation, "info": info}.get(source)
+    mask: Any = holder.get(MASK_KEY) if isinstance(holder, Mapping) else None
+    return mask[-1] if source == "observation" and np.ndim(mask) == 2 else mask  # stacked frames
+
+
+def observe(
+    layout: Layout, rows: Arrays, at: int, env: Env, observation: Any, info: Any, over: bool = False
+) -> None:
+    """Store what `reset` or `step` returned. Once it is `over`, no action need be legal."""
+    layout.put(rows, at, observation)
+    if layout.mask_from:
+        mask = offered_mask(layout.mask_from, env, observation, info)
+        usable = mask is not None and np.any(mask)
+        if not (usable or over):
+            raise ValueError("the environment offers no legal action, yet its episode goes on")
+        rows["mask"][at] = np.ravel(mask) if usable else True

@@ -1,16 +1,19 @@
 """Policies and critics in NumPy, for workers, the evaluator and `load_policy`."""
 
 import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from perilune_core import convolution
 from perilune_core.arrays import Array, Arrays, within
-from perilune_core.normalizer import normalize
+from perilune_core.errors import BadInput
+from perilune_core.layout import MASK_KEY, Layout
 from perilune_core.spaces import actions_from
 from perilune_core.weights import Weights
 
-LAYER_NORM_EPSILON = 1e-5
 LOG_STD_RANGE = (-20.0, 2.0)
 _ZERO = np.zeros((), np.float32)  # NumPy would convert a Python 0 on every call
 
@@ -30,43 +33,65 @@ class Network:
             x = x @ weight
             x += bias
             if self._layer_norm:
-                x -= x.mean(-1, keepdims=True)
-                x /= np.sqrt(np.square(x).mean(-1, keepdims=True) + LAYER_NORM_EPSILON)
+                x = convolution.layer_norm(x)
             np.maximum(x, _ZERO, out=x)
         weight, bias = self._output
         return x @ weight + bias
 
 
+class Inputs(NamedTuple):
+    features: Array  # [B, features]
+    mask: Array | None = None  # [B, actions]
+
+
 class Policy:
     """A trained policy. `act` goes from raw observations to actions in the environment's units."""
 
-    def __init__(self, weights: Weights) -> None:
-        self.head = weights.head
+    def __init__(self, weights: Weights, encoder: str | None = None) -> None:
+        """`encoder` names a user's own. Weights never do, since they may be a stranger's."""
+        self.head, self.layout = weights.head, Layout.of_policy(weights.arrays)
         self.actions = actions_from(within("action", weights.arrays))
         self._scaling = within("observation", weights.arrays)
         self._actor = Network(within("actor", weights.arrays))
+        self._encode = _encoder(self.layout, weights.arrays, encoder)
 
-    def act(self, observation: ArrayLike) -> Array:
-        """The action for one observation, or a batch of actions for a batch of observations."""
-        observations, shape = np.asarray(observation), self._scaling["mean"].shape
-        if shape not in (observations.shape, observations.shape[1:]):
-            raise ValueError(
-                f"expected an observation of shape {shape} or a batch of them, "
-                f"got {observations.shape}"
-            )
-        actions = self.actions.to_env(self.best(observations))
-        return actions[0] if observations.shape == shape else actions
+    def act(self, observation: Any, action_mask: ArrayLike | None = None) -> Array:
+        """The action for one observation, or a batch of actions for a batch of observations.
 
-    def best(self, observations: Array) -> Array:
+        A policy that was trained with a mask from `info` or `action_masks()` needs it here too.
+        """
+        layout, count = self.layout, self.layout.batch_size(observation)
+        rows = layout.empty(1 if count is None else count)
+        layout.put(rows, 0 if count is None else slice(None), observation)
+        if action_mask is None and layout.mask_from == "observation":
+            masks = np.reshape(observation[MASK_KEY], (len(rows["mask"]), -1, layout.mask_size))
+            action_mask = masks[:, -1]
+        if action_mask is not None:
+            rows["mask"] = np.reshape(action_mask, (-1, self.actions.size)) != 0
+            if self.actions.kind != "discrete" or not rows["mask"].any(1).all():
+                raise ValueError("action_mask must leave some discrete action legal")
+        elif layout.mask_from:
+            raise ValueError("this policy was trained with an action mask: pass action_mask=")
+        best = self.best(self.read(rows))
+        return self.actions.each_for_env(best)[0] if count is None else self.actions.to_env(best)
+
+    def read(self, rows: Arrays) -> Inputs:
+        """From the layout's columns to what the networks take."""
+        features = self.layout.flat(rows, self._scaling)
+        if self._encode:
+            features = self._encode(features, [rows[name] for name in self.layout.images])
+        return Inputs(features, rows.get("mask"))
+
+    def best(self, inputs: Inputs) -> Array:
         """The deterministic actions, in the network's units."""
-        output = self.output(observations)
+        output = self.output(inputs)
         if self.head == "greedy":
             return output.argmax(-1)
         return np.tanh(output[:, : self.actions.size])
 
-    def sample(self, observations: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+    def sample(self, inputs: Inputs, rng: np.random.Generator) -> tuple[Array, Array]:
         """A tanh-Gaussian policy's random actions, and their log-densities."""
-        output, size = self.output(observations), self.actions.size
+        output, size = self.output(inputs), self.actions.size
         mean, log_std = output[:, :size], output[:, size:].clip(*LOG_STD_RANGE)
         noise = rng.standard_normal(mean.shape, np.float32)
         raw = mean + noise * np.exp(log_std)
@@ -74,18 +99,33 @@ class Policy:
         log_density = -0.5 * (noise**2 + math.log(2 * math.pi)) - log_std - log_slope
         return np.tanh(raw), log_density.sum(-1)
 
-    def features(self, observations: Array) -> Array:
-        return normalize(observations, **self._scaling)
+    def output(self, inputs: Inputs) -> Array:
+        output = self._actor(inputs.features)
+        return output if inputs.mask is None else np.where(inputs.mask, output, -np.inf)
 
-    def output(self, observations: Array) -> Array:
-        return self._actor(self.features(observations))
+
+def _encoder(
+    layout: Layout, arrays: Arrays, reference: str | None
+) -> Callable[[Array, list[Array]], Array] | None:
+    if "own_encoder" in arrays:
+        if not reference:
+            raise BadInput("this policy has its author's own encoder: name it, as encoder=")
+        from perilune_core.networks.encoders import UsersEncoder
+
+        return UsersEncoder(layout, reference).acting_on(within("encoder.own", arrays))
+    weights = [within(f"encoder.{name}", arrays) for name in layout.images]
+
+    def encode(flat: Array, images: list[Array]) -> Array:
+        return np.concatenate([flat, *map(convolution.encode, images, weights)], axis=1)
+
+    return encode if weights else None
 
 
 class Critic:
     """A snapshot's value estimates, in the environment's reward units."""
 
     def __init__(self, weights: Weights) -> None:
-        self._policy = Policy(weights)
+        self._actor = Network(within("actor", weights.arrays))
         arrays = within("critic", weights.arrays)
         self._critics = Network(arrays) if arrays else None
         self._reward_scale = float(weights.arrays["reward_scale"])
@@ -93,10 +133,10 @@ class Critic:
         self.reward_clip = float(weights.arrays.get("reward_clip", math.inf))
         self.temperature = float(weights.arrays.get("temperature", 0.0)) / self._reward_scale
 
-    def __call__(self, observations: Array, actions: Array) -> Array:
+    def __call__(self, features: Array, actions: Array) -> Array:
         if self._critics is None:  # a greedy policy's actor is its critic
-            values = self._policy.output(observations)[np.arange(len(actions)), actions]
+            values = self._actor(features)[np.arange(len(actions)), actions]
         else:
-            inputs = np.concatenate([self._policy.features(observations), actions], axis=-1)
+            inputs = np.concatenate([features, actions], axis=-1)
             values = self._critics(inputs).mean(0)[:, 0]
         return values.astype(np.float64) / self._reward_scale

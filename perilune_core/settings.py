@@ -1,9 +1,19 @@
 """Every setting of a run that does not belong to one algorithm."""
 
 import contextlib
+import json
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SerializeAsAny, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SerializeAsAny,
+    StringConstraints,
+    model_validator,
+)
 
 MAX_WORKERS = 1024
 
@@ -30,10 +40,54 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
 
+def _plain(kwargs: dict[str, Any]) -> dict[str, Any]:
+    try:
+        json.dumps(kwargs)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"must be numbers, text, lists and mappings ({error}): "
+            "quote it, or pass it inside a function that makes the environment"
+        ) from error
+    return kwargs
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value or ()
+
+
+Kwargs = Annotated[dict[str, Any], AfterValidator(_plain)]
+Reference = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+
+
+class WrapperSettings(Section):
+    name: Reference
+    kwargs: Kwargs = {}
+
+
+def long_form(wrappers: Any) -> Any:
+    """A wrapper may be written `Name`, or `Name: {keyword: value}`."""
+
+    def long(value: Any) -> Any:
+        if isinstance(value, dict) and len(value) == 1 and "name" not in value:
+            [(name, kwargs)] = value.items()
+            return {"name": name, "kwargs": kwargs or {}}
+        return {"name": value} if isinstance(value, str) else value
+
+    return list(
+        map(
+            long, wrappers if isinstance(wrappers, list | tuple) else [wrappers] if wrappers else []
+        )
+    )
+
+
 class EnvSettings(Section):
-    id: str = "LunarLanderContinuous-v3"
-    kwargs: dict[str, Any] = {}
-    files: tuple[str, ...] = ()
+    id: Reference = "LunarLanderContinuous-v3"
+    kwargs: Kwargs = {}
+    wrappers: Annotated[tuple[WrapperSettings, ...], BeforeValidator(long_form)] = ()
+    frame_stack: Annotated[Count, Field(le=64)] = 1
+    images: bool = True
+    action_mask: bool = True
+    files: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ()
 
 
 class ExplorationSettings(Section):
@@ -63,6 +117,9 @@ class AlgorithmSettings(Section):
     n_step: Annotated[Count, Field(le=1000)] = 1
     hidden: Annotated[tuple[Count, ...], Field(min_length=1)] = (256, 256)
     layer_norm: bool = False
+    encoder: Reference | None = None
+    image_features: Annotated[Count, Field(le=8192)] = 128
+    encoder_learning_rate: Positive = 3e-4
     learning_rate: Positive = 1e-3
     final_learning_rate: NonNegative | None = None
     reward_scale: Positive | Literal["auto"] = 1.0
@@ -71,8 +128,14 @@ class AlgorithmSettings(Section):
     exploration: ExplorationSettings = ExplorationSettings()
 
 
+class UsersAlgorithmSettings(AlgorithmSettings):
+    """Stands in for a user's class once that has checked them, so that workers need no torch."""
+
+    model_config = ConfigDict(extra="allow")
+
+
 class WorkerSettings(Section):
-    count: Annotated[Count, Field(le=MAX_WORKERS)] = 1
+    count: Annotated[Natural, Field(le=MAX_WORKERS)] = 1
     auto: bool = False
     max: Annotated[Count, Field(le=MAX_WORKERS)] = 32
     envs: Annotated[Count, Field(le=1024)] = 8
@@ -101,6 +164,7 @@ class ReplaySettings(Section):
     max_policy_lag: Annotated[Count, Field(ge=4)] = 256
     priority_exponent: Fraction = 0.0
     importance_exponent: Fraction = 0.4
+    prefill: Reference | None = None
     host: str = "127.0.0.1"
     port: Port = 0
     address: str | None = None
@@ -122,7 +186,7 @@ class ReplaySettings(Section):
 
 class EvaluationSettings(Section):
     every_steps: Count = 10_000
-    episodes: Annotated[Count, Field(le=100_000)] = 10
+    episodes: Annotated[Natural, Field(le=100_000)] = 10
     skip_when_behind: bool = True
 
 
@@ -151,9 +215,22 @@ class RunSettings(Section):
 
     def envs_per_worker(self, workers: int | None = None) -> int:
         """Under a replay ratio the workers share `workers.envs`, so episodes end just as often."""
-        sharing = (workers or self.workers.count) if self.replay.updates_per_step else 1
+        sharing = (workers or self.workers.count or 1) if self.replay.updates_per_step else 1
         return -(-self.workers.envs // sharing)
 
-    def user_code(self) -> dict[str, str]:
-        """The settings that name code to import."""
-        return {"env.id": self.env.id} if ":" in self.env.id else {}
+    def user_code(self) -> list[str]:
+        return [name for names in code_in(self.model_dump()).values() for name in names]
+
+
+def code_in(layer: dict[str, Any]) -> dict[str, list[str]]:
+    """The code that settings name, by key. They need not have been checked."""
+    env, algorithm = layer.get("env") or {}, layer.get("algorithm") or {}
+    wrappers = long_form(env.get("wrappers"))
+    named = {
+        "env.id": [env.get("id")],
+        "env.wrappers": [each.get("name") for each in wrappers if isinstance(each, dict)],
+        "algorithm.name": [algorithm.get("name")],
+        "algorithm.encoder": [algorithm.get("encoder")],
+    }
+    code = {key: [str(n).strip() for n in names if ":" in str(n)] for key, names in named.items()}
+    return {key: names for key, names in code.items() if names}

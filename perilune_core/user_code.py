@@ -1,23 +1,41 @@
-"""Finds what a user names as `path/to/file.py:name` or `module:name`."""
+"""Finds what a user names as `path/to/file.py:name` or `module:name`, or gives from Python."""
 
 import importlib
 import importlib.util
 import os
+import pickle
 import sys
 from functools import cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from perilune_core.errors import BadInput
+
 # On another node, the user's files are under this folder, at their own absolute paths.
 _root = Path("/")
+LENT = "<python>"
+# Classes and functions given from Python. Other processes get them pickled, and load them on use.
+_lent: dict[str, Any] = {}
 
 
-def relocate(root: Path, working_folder: str) -> None:
+def lend(name: str, value: Any) -> str:
+    _lent[name] = value
+    return f"{LENT}:{name}"
+
+
+def names_object(reference: str) -> bool:
+    """Whether what follows the colon is a Python name, as it is not in `module:Id`."""
+    source = reference.rpartition(":")[0]
+    return source == LENT or source.endswith(".py")
+
+
+def relocate(root: Path, working_folder: str, import_paths: list[str]) -> None:
     global _root
     _root = root
     _here(working_folder).mkdir(parents=True, exist_ok=True)
     os.chdir(_here(working_folder))
+    sys.path += [path for path in map(str, map(_here, import_paths)) if path not in sys.path]
 
 
 def file_of(reference: str) -> Path | None:
@@ -33,7 +51,15 @@ def absolute(reference: str) -> str:
 
 def load(reference: str) -> Any:
     source, _, name = reference.rpartition(":")
-    return getattr(import_source(source), name)
+    if source != LENT:
+        return getattr(import_source(source), name)
+    if name not in _lent:
+        raise BadInput(
+            f"{name} was given from Python: give it again, or name it as path/to/file.py:name"
+        )
+    if isinstance(_lent[name], bytes):
+        _lent[name] = pickle.loads(_lent[name])
+    return _lent[name]
 
 
 def import_source(source: str) -> ModuleType:

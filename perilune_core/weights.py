@@ -11,7 +11,7 @@ import safetensors.numpy
 from perilune_core.arrays import Arrays
 from perilune_core.errors import BadInput
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from replay_server.limiter import Limiter
 from replay_server.rpc import Malformed, Refused
 from replay_server.samplers import Prioritised
 from replay_server.stubs import replay_pb2 as pb
-from replay_server.table import RingTable, require_room
+from replay_server.table import RingTable, check_rows, require_room, unpacked
 
 # A run asks for statistics several times a second. After this long without, its table is free.
 ABANDONED_SECONDS = 15.0
@@ -27,6 +27,7 @@ class _Tenant:
     """One run's use of the server."""
 
     id: str
+    schema: pb.Schema
     table: RingTable
     limiter: Limiter
     sequences: dict[str, int]
@@ -45,14 +46,14 @@ class Replay:
         self._tenant: _Tenant | None = None
 
     def GetSchema(self, request: pb.Nothing) -> pb.Schema:
-        return wire.schema_message(self._open().table.schema)
+        return self._open().schema
 
     def GetWeights(self, request: pb.Nothing) -> pb.Weights:
         return self._open().weights
 
     def Insert(self, request: pb.InsertRequest) -> pb.InsertReply:
         run, rows = self._open(), wire.get_arrays(request.rows)
-        count = run.table.check(rows)
+        count = check_rows(run.table.schema, rows)
         steps = request.env_steps if request.HasField("env_steps") else count
         if not 0 < len(request.writer) <= wire.MAX_WRITER_NAME:
             raise Malformed(f"writer must have 1 to {wire.MAX_WRITER_NAME} characters")
@@ -119,13 +120,15 @@ class Replay:
         exponent = request.priority_exponent
         if not (wire.row_bytes(schema) and capacity and limits.max_policy_lag):
             raise Malformed("a table needs columns, a capacity and a policy lag above 0")
+        if any(c.new_planes and (c.dtype, len(c.shape)) != ("uint8", 3) for c in schema.values()):
+            raise Malformed("an image column is uint8 [planes, height, width]")
         if not (0 <= exponent <= 1 and 0 <= limits.updates_per_step < math.inf):
             raise Malformed("the priority exponent or the ratio is out of range")
         if limits.warmup_steps > capacity:
             raise Malformed(f"the warm-up is above this server's capacity of {capacity:,}")
         rng = seeds.generator(request.seed, seeds.Stream.SAMPLER)
         try:
-            require_room(schema, capacity, exponent > 0)
+            require_room(schema, capacity, exponent > 0, limits.total_steps)
             if state.random_state:
                 rng.bit_generator.state = json.loads(state.random_state)
             priorities = (
@@ -136,7 +139,9 @@ class Replay:
             raise Refused(StatusCode.RESOURCE_EXHAUSTED, str(error)) from error
         except (ValueError, TypeError, KeyError) as error:
             raise Malformed(f"cannot make this table: {error}") from error
-        self._tenant = _Tenant(request.id, table, Limiter(limits, state), dict(state.sequences))
+        self._tenant = _Tenant(
+            request.id, request.schema, table, Limiter(limits, state), dict(state.sequences)
+        )
         return self.GetStats(pb.TableId(id=request.id))
 
     def LoadRows(self, request: pb.Rows) -> pb.Nothing:
@@ -146,8 +151,8 @@ class Replay:
         if request.HasField("priorities"):
             table.prioritise(*wire.get_priorities(request.priorities))
         else:
-            rows = wire.get_arrays(request.rows)
-            if table.check(rows) and request.first_id != table.end_id:
+            rows = unpacked(wire.get_arrays(request.rows))
+            if check_rows(table.schema, rows) and request.first_id != table.end_id:
                 raise Malformed(f"the next row to load is {table.end_id}")
             table.insert(rows)
         return pb.Nothing()
@@ -200,7 +205,7 @@ class Replay:
         )
         reply, ids = pb.Rows(first_id=first), np.arange(first, end)
         if not request.priorities_instead:
-            wire.put_arrays(reply.rows, table.read(ids))
+            wire.put_arrays(reply.rows, table.read_packed(ids))
         elif table.priorities:
             priorities = table.priorities.priorities(ids % table.capacity)
             wire.put_priorities(reply.priorities, ids, priorities)

@@ -1,10 +1,13 @@
 """A ring of rows in named columns. Ids only grow; the row with id i lives in slot i % capacity."""
 
+import math
+
 import numpy as np
 
 from perilune_core import machine
 from perilune_core.arrays import Array, Arrays, Schema, row_count
 from perilune_core.errors import BadInput
+from replay_server.frames import BYTES_BESIDE_A_PLANE, Frames
 from replay_server.rpc import Malformed
 from replay_server.samplers import Prioritised
 from replay_server.wire import MAX_ROWS_PER_CALL, row_bytes
@@ -12,15 +15,70 @@ from replay_server.wire import MAX_ROWS_PER_CALL, row_bytes
 _PRIORITY_BYTES = 16
 
 
-def require_room(schema: Schema, rows: int, prioritised: bool) -> None:
-    each = row_bytes(schema) + _PRIORITY_BYTES * prioritised
-    room = int(0.9 * machine.memory_bytes())
-    if rows * each > room:
+def needed_bytes(schema: Schema, rows: int, prioritised: bool, filled: int | None = None) -> int:
+    """Images take memory only as rows are `filled`. A next observation is some other row's too."""
+    images = {name: column for name, column in schema.items() if column.new_planes}
+    each = row_bytes({name: column for name, column in schema.items() if name not in images})
+    each += _PRIORITY_BYTES * prioritised + sum(4 * column.shape[0] for column in images.values())
+    planes = sum(
+        column.new_planes * (math.prod(column.shape[1:]) + BYTES_BESIDE_A_PLANE)
+        for name, column in images.items()
+        if not name.startswith("next_")
+    )
+    return rows * each + min(rows, filled or rows) * planes
+
+
+def require_room(schema: Schema, rows: int, prioritised: bool, filled: int) -> None:
+    needed, room = (
+        needed_bytes(schema, rows, prioritised, filled),
+        int(0.9 * machine.memory_bytes()),
+    )
+    if needed > room:
         raise BadInput(
-            f"a replay buffer of {rows:,} rows needs {rows * each / 1e9:,.1f} GB, and "
+            f"a replay buffer of {rows:,} rows needs {needed / 1e9:,.1f} GB, and "
             f"{room / 1e9:,.1f} GB is the most that fits here: "
-            f"set replay.capacity to {room // each:,} or less"
+            f"set replay.capacity to {room // needed_bytes(schema, 1, prioritised):,} or less"
         )
+
+
+def check_rows(schema: Schema, rows: Arrays) -> int:
+    """The number of rows, if all of them are fit to store."""
+    if not rows:
+        return 0
+    if rows.keys() != schema.keys():
+        raise Malformed(f"rows must have exactly the columns {', '.join(schema)}")
+    count = next(iter(rows.values())).shape[:1] or (0,)
+    if count[0] > MAX_ROWS_PER_CALL:
+        raise Malformed(f"a call may carry {MAX_ROWS_PER_CALL:,} rows at most")
+    for name, column in schema.items():
+        array, shape = rows[name], (*count, *column.shape)
+        if array.dtype != column.dtype or array.shape != shape:
+            raise Malformed(
+                f"column {name} must be {column.dtype} {list(shape)}, "
+                f"not {array.dtype} {list(array.shape)}"
+            )
+        if array.dtype.kind == "f" and not np.isfinite(array).all():
+            raise Malformed(f"column {name} holds a NaN or an infinity")
+        if column.choices and not ((array >= 0) & (array < column.choices)).all():
+            raise Malformed(f"column {name} must hold indices below {column.choices}")
+        if column.bound and np.abs(array).max(initial=0) > column.bound:
+            raise Malformed(
+                f"column {name} is out of bounds: it is stored within ±{column.bound:g}"
+            )
+    return int(count[0])
+
+
+def unpacked(rows: Arrays) -> Arrays:
+    """Undoes `RingTable.read_packed`."""
+    plain = {name: array for name, array in rows.items() if "/" not in name}
+    try:
+        for name, indices in rows.items():
+            column, _, planes = name.partition("/")
+            if column and planes:
+                plain[column] = rows[f"/{planes}"].take(indices, axis=0)
+    except (LookupError, TypeError) as error:
+        raise Malformed("an image column refers to a plane that is not there") from error
+    return plain
 
 
 class RingTable:
@@ -34,57 +92,57 @@ class RingTable:
     ) -> None:
         self.schema, self.capacity, self.rng, self.priorities = schema, capacity, rng, priorities
         self.first_id = self.end_id = first_id
+        images = {name: c.shape[1:] for name, c in schema.items() if c.new_planes}
+        by_shape = {shape: Frames(shape) for shape in images.values()}
+        self.frames = {name: by_shape[shape] for name, shape in images.items()}
         # The system hands over these pages only as they are written.
-        self._columns = {n: np.zeros((capacity, *c.shape), c.dtype) for n, c in schema.items()}
+        self._columns = {
+            name: np.zeros((capacity, c.shape[0]), np.int32)
+            if name in images
+            else np.zeros((capacity, *c.shape), c.dtype)
+            for name, c in schema.items()
+        }
 
     def __len__(self) -> int:
         return self.end_id - self.first_id
 
-    def check(self, rows: Arrays) -> int:
-        """The number of rows, if all of them are fit to store."""
-        if not rows:
-            return 0
-        if rows.keys() != self.schema.keys():
-            raise Malformed(f"rows must have exactly the columns {', '.join(self.schema)}")
-        count = next(iter(rows.values())).shape[:1] or (0,)
-        if count[0] > MAX_ROWS_PER_CALL:
-            raise Malformed(f"a call may carry {MAX_ROWS_PER_CALL:,} rows at most")
-        for name, column in self.schema.items():
-            array, shape = rows[name], (*count, *column.shape)
-            if array.dtype != column.dtype or array.shape != shape:
-                raise Malformed(
-                    f"column {name} must be {column.dtype} {list(shape)}, "
-                    f"not {array.dtype} {list(array.shape)}"
-                )
-            if array.dtype.kind == "f" and not np.isfinite(array).all():
-                raise Malformed(f"column {name} holds a NaN or an infinity")
-            if column.choices and not ((array >= 0) & (array < column.choices)).all():
-                raise Malformed(f"column {name} must hold indices below {column.choices}")
-        return int(count[0])
-
     def insert(self, rows: Arrays) -> None:
-        count = row_count(rows)
-        kept = min(count, self.capacity)
+        count, oldest = row_count(rows), self.first_id
+        if not (kept := min(count, self.capacity)):
+            return
+        overwritten = np.arange(oldest, min(self.end_id, self.end_id + count - self.capacity))
+        rows = {name: array[count - kept :] for name, array in rows.items()}
+        for name, frames in self.frames.items():
+            rows[name] = frames.add(rows[name])
+            frames.release(self._columns[name][self._slots(overwritten)])
         self.end_id += count
-        self.first_id = max(self.first_id, self.end_id - self.capacity)
+        self.first_id = max(oldest, self.end_id - self.capacity)
         start = (self.end_id - kept) % self.capacity
         before_wrap = min(kept, self.capacity - start)
         for name, array in rows.items():
-            self._columns[name][start : start + before_wrap] = array[count - kept :][:before_wrap]
-            self._columns[name][: kept - before_wrap] = array[count - kept + before_wrap :]
-        if self.priorities and kept:
+            self._columns[name][start : start + before_wrap] = array[:before_wrap]
+            self._columns[name][: kept - before_wrap] = array[before_wrap:]
+        if self.priorities:
             self.priorities.add(np.arange(start, start + kept) % self.capacity)
 
     def sample(self, batches: int, batch_size: int, importance_exponent: float) -> Arrays:
         if self.priorities is None:
-            return self.read(self.rng.integers(self.first_id, self.end_id, batches * batch_size))
+            ids = self.rng.integers(self.first_id, self.end_id, batches * batch_size)
+            return self._gather(self._slots(ids))
         slots, weights = self.priorities.draw(batches, batch_size, importance_exponent, self.rng)
         lap, oldest = divmod(self.first_id, self.capacity)
         ids = slots + (lap + (slots < oldest)) * self.capacity
         return self._gather(slots) | {"id": ids, "weight": weights}
 
-    def read(self, ids: Array) -> Arrays:
-        return self._gather(self._slots(ids))
+    def read_packed(self, ids: Array) -> Arrays:
+        """The rows, with each image column as indices into planes that appear once."""
+        rows = {name: column[self._slots(ids)] for name, column in self._columns.items()}
+        for key, frames in enumerate(dict.fromkeys(self.frames.values())):
+            slots = {name: rows.pop(name) for name, its in self.frames.items() if its is frames}
+            used = np.unique(np.concatenate([each.ravel() for each in slots.values()]))
+            rows |= {f"{name}/{key}": used.searchsorted(each) for name, each in slots.items()}
+            rows[f"/{key}"] = frames.get(used)
+        return rows
 
     def prioritise(self, ids: Array, priorities: Array) -> None:
         if self.priorities:
@@ -95,4 +153,5 @@ class RingTable:
         return ids - ids // self.capacity * self.capacity  # NumPy vectorises this, but not %
 
     def _gather(self, slots: Array) -> Arrays:
-        return {name: column.take(slots, axis=0) for name, column in self._columns.items()}
+        rows = {name: column.take(slots, axis=0) for name, column in self._columns.items()}
+        return rows | {name: frames.get(rows[name]) for name, frames in self.frames.items()}

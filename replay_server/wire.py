@@ -21,7 +21,10 @@ CALL_BYTES = 8 * 2**20
 
 _DTYPES = {
     name: np.dtype(name).newbyteorder("<")
-    for name in ("bool", "uint8", "int32", "int64", "float16", "float32", "float64")
+    for name in (
+        *("bool", "float16", "float32", "float64"),
+        *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
+    )
 }
 _NAMES = {dtype: name for name, dtype in _DTYPES.items()}
 
@@ -82,7 +85,7 @@ def schema_message(schema: Schema) -> pb.Schema:
 
 def get_schema(message: pb.Schema) -> Schema:
     return {
-        name: Column(c.dtype, tuple(c.shape), c.choices)
+        name: Column(c.dtype, tuple(c.shape), c.choices, c.bound, c.new_planes)
         for name, c in sorted(message.columns.items())
     }
 
@@ -93,6 +96,12 @@ def row_bytes(schema: Schema) -> int:
 
 def rows_per_call(schema: Schema) -> int:
     return min(max(1, CALL_BYTES // row_bytes(schema)), MAX_ROWS_PER_CALL)
+
+
+def rows_per_part(schema: Schema) -> int:
+    """For a checkpoint, whose rows share their images' planes and so are several times smaller."""
+    images = any(column.new_planes for column in schema.values())
+    return rows_per_call(schema) * (8 if images else 1)
 
 
 def _dtype(name: str) -> np.dtype[Any]:

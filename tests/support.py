@@ -17,7 +17,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from prometheus_client.parser import text_string_to_metric_families
 
-from perilune import config, control, layers
+from perilune import api, config, control, layers
 from perilune.run_folder import RunFolder, read_json
 from perilune_core.arrays import Column, under
 from perilune_core.normalizer import Normalizer
@@ -52,6 +52,14 @@ def toy_command(toy, out, *sets):
     return ["train", "--env", f"{TOYS}:{toy}", "--out", str(out), *overrides]
 
 
+def quick_run(env, out, steps, settings=(), **options):
+    """A small run in this process."""
+    small = layers.flatten(layers.from_overrides(SMALL)) | dict(settings)
+    return api.train(
+        env=env, out=out, steps=steps, settings=small, local=True, quiet=True, **options
+    )
+
+
 def constant_weights(spaces, output=0.0, q=0.0, gamma=0.99, head="tanh", **extra):
     """An actor whose output, and a critic whose Q, are the same everywhere."""
 
@@ -64,7 +72,7 @@ def constant_weights(spaces, output=0.0, q=0.0, gamma=0.99, head="tanh", **extra
     arrays = under("actor", network(features, outputs))
     arrays |= under("critic", network(features + actions, np.reshape(q, (-1, 1, 1))))
     arrays |= under("action", spaces.actions.arrays())
-    arrays |= under("observation", Normalizer.fixed(spaces.observation).arrays())
+    arrays |= under("observation", Normalizer.fixed(spaces.layout.vector).arrays())
     scalars = {"gamma": gamma, "reward_scale": 1.0} | extra
     return Weights(head, arrays | {name: np.array(value) for name, value in scalars.items()})
 

@@ -102,6 +102,12 @@ class Pixels(Homing):
         return self.observation_space.low + 200, 1.0, False, self.steps == 10, {}
 
 
+class Unseeded(Homing):
+    def reset(self, **arguments):
+        super().reset(**arguments)
+        return np.float32([10 + np.random.random()]), {}
+
+
 class Unbounded(Homing):
     def __init__(self):
         super().__init__()

@@ -17,13 +17,15 @@ class Transitions(NamedTuple):
     next_observation: Tensor  # [B, features]
     weight: Tensor  # [B], the importance weight
     noise: Tensor  # [noise_draws, B, actions], standard normal
+    next_mask: Tensor | None = None  # [B, actions], which are legal
 
 
 class Algorithm(nn.Module):
     """An update rule. All that it remembers is in parameters and buffers, so `state_dict` has it.
 
-    The engine captures `update` and replays it. So its shapes are fixed, it reads no tensor's
-    value into Python, it changes state only in place, and its random numbers are `batch.noise`.
+    A class that itself says `capturable = True` has its `update` recorded once and then replayed.
+    So its shapes are fixed, it reads no tensor's value into Python, it changes state only in
+    place, and its random numbers are `batch.noise`.
     """
 
     head: str  # how `policy.Policy` turns the actor's output into an action
@@ -31,7 +33,10 @@ class Algorithm(nn.Module):
     noise_draws = 0
 
     def update(self, batch: Transitions, phase: int) -> dict[str, Tensor]:
-        """Learn from one batch. Returns scalar losses, and `error` [members, B] for priorities."""
+        """Learn from one batch. Returns scalar losses, and `error` [members, B] for priorities.
+
+        An encoder learns from the loss that is minimised with `through=batch.observation`.
+        """
         raise NotImplementedError
 
     def actor_arrays(self) -> Arrays:

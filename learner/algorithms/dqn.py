@@ -14,6 +14,7 @@ from .optimizer import Adam, follow, target_of
 
 class Dqn(Algorithm):
     head = "greedy"
+    capturable = True
     combine: Tensor
 
     def __init__(self, settings: DqnSettings, spaces: Spaces) -> None:
@@ -37,12 +38,14 @@ class Dqn(Algorithm):
             chooser = next_values
             if self.settings.double:
                 chooser = self.values(self.network, batch.next_observation)
+            if batch.next_mask is not None:
+                chooser = chooser.where(batch.next_mask, -torch.inf)
             next_value = next_values.gather(1, chooser.argmax(1, keepdim=True)).squeeze(1)
             target = batch.reward + batch.discount * next_value
         taken = batch.action.long().unsqueeze(1)
         value = self.values(self.network, batch.observation).gather(1, taken).squeeze(1)
         loss = (batch.weight * nn.functional.huber_loss(value, target, reduction="none")).mean()
-        self.optimizer.minimize(loss)
+        self.optimizer.minimize(loss, through=batch.observation)
 
         self.updates += 1
         due = self.updates % self.settings.target_every == 0

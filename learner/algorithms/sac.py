@@ -17,6 +17,7 @@ from .optimizer import Adam, follow, target_of
 
 class Sac(Algorithm):
     head = "tanh-gaussian"
+    capturable = True
     noise_draws = 2
 
     def __init__(self, settings: SacSettings, spaces: Spaces) -> None:
@@ -43,7 +44,7 @@ class Sac(Algorithm):
             )
         error = self.critics(batch.observation, batch.action).squeeze(-1) - target  # [2, B]
         critic_loss = (batch.weight * error * error).mean()
-        self.critic_optimizer.minimize(critic_loss)
+        self.critic_optimizer.minimize(critic_loss, through=batch.observation)
 
         action, log_density = self.sample(batch.observation, batch.noise[1])
         value = self.critics(batch.observation, action, frozen=True).squeeze(-1).amin(0)

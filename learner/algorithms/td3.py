@@ -14,6 +14,7 @@ from .optimizer import Adam, follow, target_of
 
 class Td3(Algorithm):
     head = "tanh"
+    capturable = True
 
     def __init__(self, settings: Td3Settings, spaces: Spaces) -> None:
         super().__init__()
@@ -33,7 +34,7 @@ class Td3(Algorithm):
     def update(self, batch: Transitions, phase: int) -> dict[str, Tensor]:
         error = self.critics(batch.observation, batch.action).squeeze(-1) - self.target(batch)
         critic_loss = (batch.weight * error * error).mean()
-        self.critic_optimizer.minimize(critic_loss)
+        self.critic_optimizer.minimize(critic_loss, through=batch.observation)
         results = {"critic": critic_loss, "error": error}
         if phase == self.period - 1:
             results["actor"] = self.actor_loss(batch)

@@ -3,24 +3,33 @@
 import contextlib
 import math
 from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from perilune_core import machine
-from perilune_core.arrays import Arrays
+from perilune_core.arrays import Arrays, row_count
 from perilune_core.networks.mlp import Mlp
 from perilune_core.settings import LearnerSettings
 
 from ..algorithms.algorithm import Algorithm, Transitions
 from ..algorithms.optimizer import Adam
 from . import launch
+from .encoding import Encoding
 
 UPDATES_PER_LAUNCH = {"cpu": 1, "cuda": 8}
 # Multiply-adds in the largest product that make one more thread worth waking.
 _WORK_PER_THREAD = 4_000_000
 _MAX_THREADS = 8
+_ALIGNMENT = 64
+
+
+class _Field(NamedTuple):
+    span: slice
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
 
 
 @contextlib.contextmanager
@@ -37,9 +46,18 @@ def _denormals_flushed() -> Iterator[None]:
 
 
 class Engine:
-    def __init__(self, algorithm: Algorithm, settings: LearnerSettings, batch_size: int) -> None:
+    def __init__(
+        self,
+        algorithm: Algorithm,
+        settings: LearnerSettings,
+        batch_size: int,
+        encoding: Encoding | None = None,
+    ) -> None:
         gpu = settings.device == "cuda" or (settings.device == "auto" and torch.cuda.is_available())
         self.device = torch.device("cuda" if gpu else "cpu")
+        self.encoding = encoding
+        if encoding:
+            algorithm.add_module("encoding", encoding)  # so that its state is the algorithm's
         self.algorithm = algorithm.to(self.device)
         self.phase = 0
         self.losses: dict[str, Tensor] = {}
@@ -56,24 +74,35 @@ class Engine:
                 network.fused and settings.skip_dormant and network.can_skip_dormant
             )
 
-        work = batch_size * max(math.prod(shape) for net in networks for shape in net.shapes)
-        worthwhile = 1 if gpu else max(1, work // _WORK_PER_THREAD)
+        sizes = [math.prod(shape) for network in networks for shape in network.shapes]
+        sizes += [each.numel() for each in algorithm.parameters() if each.ndim > 1]
+        worthwhile = 1 if gpu else max(1, batch_size * max(sizes, default=0) // _WORK_PER_THREAD)
         self.threads = settings.threads or min(worthwhile, machine.cores(), _MAX_THREADS)
         torch.set_num_threads(self.threads)
 
-        self._capture = launch.plain if settings.plain else launch.graphed if gpu else launch.taped
+        # Not inherited: a subclass's own code may break the rules unawares. Nor would a tape save
+        # anything beside convolutions.
+        captured = vars(type(algorithm)).get("capturable") and not settings.plain
+        captured = captured and (not encoding or (gpu and encoding.encoder.capturable))
+        self._capture = (launch.graphed if gpu else launch.taped) if captured else launch.plain
         self._per_launch = UPDATES_PER_LAUNCH[self.device.type]
         self._launches: dict[tuple[int, int], tuple[Tensor, launch.Launch]] = {}
-        self._shapes: list[tuple[int, ...]] = []
+        self._fields: dict[str, _Field] = {}
 
     def pack(self, batches: Arrays) -> Tensor:
-        """Lay each batch's fields end to end, so that one copy feeds an update. Any thread."""
-        fields = [batches[name] for name in Transitions._fields]
-        self._shapes = [field.shape[1:] for field in fields]
-        rows = [field.reshape(len(field), math.prod(field.shape[1:])) for field in fields]
-        size = (len(rows[0]), sum(row.shape[1] for row in rows))
-        packed = torch.empty(size, pin_memory=self.device.type == "cuda")
-        np.concatenate(rows, axis=1, out=packed.numpy(), casting="unsafe")
+        """Lay each batch's bytes end to end, so that one copy feeds an update. Any thread."""
+        fields, end = {}, 0
+        for name, array in batches.items():
+            dtype = array.dtype if array.dtype in (np.uint8, np.bool_) else np.dtype(np.float32)
+            size = math.prod(array.shape[1:]) * dtype.itemsize
+            fields[name] = _Field(slice(end, end + size), dtype, array.shape[1:])
+            end += -(-size // _ALIGNMENT) * _ALIGNMENT
+        pinned = self.device.type == "cuda"
+        packed = torch.empty(row_count(batches), end, dtype=torch.uint8, pin_memory=pinned)
+        for name, (span, dtype, _) in fields.items():
+            target = packed.numpy()[:, span].view(dtype)
+            target[...] = batches[name].reshape(target.shape)
+        self._fields = fields
         return packed
 
     @_denormals_flushed()
@@ -93,24 +122,29 @@ class Engine:
         return torch.cat(errors).mean(1)
 
     def _prepare(self, phase: int, count: int, packed: Tensor) -> tuple[Tensor, launch.Launch]:
-        dtype = next(self.algorithm.parameters()).dtype
-        inputs = torch.empty(count, packed.shape[1], dtype=dtype, device=self.device)
-        sizes = [math.prod(shape) for shape in self._shapes]
-        batches = [
-            Transitions(*map(Tensor.view, row.split_with_sizes(sizes), self._shapes))
-            for row in inputs
-        ]
+        precision = next(self.algorithm.parameters()).dtype
+        inputs = torch.empty(count, packed.shape[1], dtype=torch.uint8, device=self.device)
+
+        def unpacked(row: Tensor, field: _Field) -> Tensor:
+            tensor = row[field.span].view(getattr(torch, field.dtype.name)).view(field.shape)
+            return tensor.to(precision) if tensor.is_floating_point() else tensor
 
         def updates() -> launch.Results:
             losses: launch.Results = {}
             errors = []
-            for offset, batch in enumerate(batches):
-                results = self.algorithm.update(batch, (phase + offset) % self.algorithm.period)
+            for offset, row in enumerate(inputs):
+                fields = {name: unpacked(row, field) for name, field in self._fields.items()}
+                results = self._update(fields, (phase + offset) % self.algorithm.period)
                 losses |= {name: value.detach() for name, value in results.items()}
                 errors.append(losses["error"])
             return losses | {"error": torch.stack(errors)}
 
         return inputs, self._capture(updates)
+
+    def _update(self, fields: dict[str, Tensor], phase: int) -> launch.Results:
+        if self.encoding:
+            return self.encoding.update(self.algorithm, fields, phase)
+        return self.algorithm.update(Transitions(**fields), phase)
 
     def set_learning_rate(self, rate: float) -> None:
         for module in self.algorithm.modules():

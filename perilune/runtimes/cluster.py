@@ -117,10 +117,8 @@ class ClusterRuntime:
 
 def _settle(home: str, shipment: Shipment) -> str:
     ray: Any = sys.modules["ray"]
-    if ray.get_runtime_context().get_node_id() == home:
-        os.chdir(shipment.working_folder)
-    else:
-        shipment.unpack(ray._private.worker._global_node.get_session_dir_path())
+    at_home = ray.get_runtime_context().get_node_id() == home
+    shipment.unpack(None if at_home else ray._private.worker._global_node.get_session_dir_path())
     if not ray.get_gpu_ids():  # a GPU that Ray did not give us may be another job's
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     return ray.util.get_node_ip_address()
@@ -134,7 +132,7 @@ def has_session() -> bool:
 @contextlib.contextmanager
 def cluster(address: str | None, settings: RunSettings) -> Iterator[ClusterRuntime]:
     """Joins the cluster at `address` for the run, or uses the caller's session and leaves it be."""
-    shipment = Shipment.pack(settings)
+    shipment = Shipment.pack(settings, with_files=True)
     with contextlib.ExitStack() as stack:
         if not has_session():
             _connect(address or "auto")

@@ -1,6 +1,7 @@
 """A Ray of the run's own, on this machine."""
 
 import contextlib
+import importlib
 import logging
 import os
 import secrets
@@ -11,6 +12,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 import psutil
@@ -18,6 +20,8 @@ import psutil
 from perilune.runtimes import janitor
 from perilune.runtimes.hosting import Identity, OneMachine, Process
 from perilune.runtimes.ray_actors import QUIET, Actor, RayProcess, starting_ray
+from perilune.shipping import Shipment
+from perilune_core.settings import RunSettings
 
 OBJECT_STORE_BYTES = 200 * 2**20
 
@@ -40,17 +44,18 @@ _RAY_SETTINGS = QUIET | {
 class EmbeddedRuntime(OneMachine):
     local = False
 
-    def __init__(self, environment: dict[str, str | None]) -> None:
+    def __init__(self, environment: dict[str, str | None], shipment: Shipment) -> None:
         import ray
 
         self._actor_class = ray.remote(num_cpus=0)(Actor)
-        self._environment = environment
+        self._arguments = environment, shipment
 
     def spawn(self, role: str) -> Process:
-        return RayProcess(self._actor_class.remote(_settle, self._environment), _kill)
+        return RayProcess(self._actor_class.remote(_settle, *self._arguments), _kill)
 
 
-def _settle(environment: dict[str, str | None]) -> str:
+def _settle(environment: dict[str, str | None], shipment: Shipment) -> str:
+    shipment.unpack(None)
     for name, value in environment.items():  # undo what was set for Ray's start
         os.environ.pop(name, None)
         if value is not None:
@@ -67,8 +72,9 @@ def _kill(identity: Identity | None) -> None:
 
 
 @contextlib.contextmanager
-def embedded_ray(processes: int) -> Iterator[EmbeddedRuntime]:
+def embedded_ray(settings: RunSettings) -> Iterator[EmbeddedRuntime]:
     """A Ray of this run's own, which contacts nothing outside the machine and leaves nothing."""
+    shipment = Shipment.pack(settings, with_files=False)
     # Not $TMPDIR: Ray's socket paths must stay under 108 bytes.
     home = tempfile.mkdtemp(prefix="ray-", dir="/tmp")
     command = [sys.executable, "-P", janitor.__file__, home]
@@ -78,16 +84,35 @@ def embedded_ray(processes: int) -> Iterator[EmbeddedRuntime]:
         Path(home, "token").write_text(secrets.token_hex())
         private = {"HOME": home, "PYTHONUSERBASE": site.getuserbase()}
         original = {name: os.environ.get(name) for name in private}
-        os.environ.update(_RAY_SETTINGS, RAY_AUTH_TOKEN_PATH=f"{home}/token")
-        import ray
+        with _for_this_run(RAY_AUTH_TOKEN_PATH=f"{home}/token", **_RAY_SETTINGS) as ray:
+            try:
+                with mock.patch.dict(os.environ, private), starting_ray():
+                    _start(home, settings.workers.count + 3)
+                yield EmbeddedRuntime(original, shipment)
+            finally:
+                with mock.patch.object(ray._private.node.Node, "kill_all_processes"):
+                    ray.shutdown()  # it would wait for each daemon; the janitor is quicker
 
-        try:
-            with mock.patch.dict(os.environ, private), starting_ray():
-                _start(home, processes)
-            yield EmbeddedRuntime(original)
-        finally:
-            with mock.patch.object(ray._private.node.Node, "kill_all_processes"):
-                ray.shutdown()  # by itself it would wait for each daemon; the janitor is quicker
+
+@contextlib.contextmanager
+def _for_this_run(**variables: str) -> Iterator[Any]:
+    """Ray with our settings, whether or not the caller has imported it, or will use it later."""
+    ray: Any = importlib.import_module("ray")
+    read_at_import: Any = {"ENABLE_RAY_CLUSTER": False, "RAY_ENABLE_UV_RUN_RUNTIME_ENV": False}
+
+    def reload() -> None:
+        ray._raylet.Config.initialize("")
+        ray._raylet.AuthenticationTokenLoader.instance().reset_cache()
+
+    try:
+        with (
+            mock.patch.dict(os.environ, variables),
+            mock.patch.multiple(ray._private.ray_constants, **read_at_import),
+        ):
+            reload()
+            yield ray
+    finally:
+        reload()
 
 
 def _start(home: str, processes: int) -> None:

@@ -1,1 +1,1 @@
-"""Torch networks. Only the learner imports this package."""
+"""Torch networks. Only the learner imports these, unless a user's own encoder must act."""

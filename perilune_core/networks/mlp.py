@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from perilune_core.arrays import Arrays
+from perilune_core.convolution import LAYER_NORM_EPSILON
 from perilune_core.networks.dense import RectifiedDense, is_wide
 from perilune_core.networks.dormant import AwakeLayers
-from perilune_core.policy import LAYER_NORM_EPSILON
 
 
 class Mlp(nn.Module):

@@ -20,16 +20,20 @@ class Array(_message.Message):
     def __init__(self, dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class Schema(_message.Message):
-    __slots__ = ("columns",)
+    __slots__ = ("columns", "gamma", "reward_clip")
     class Column(_message.Message):
-        __slots__ = ("dtype", "shape", "choices")
+        __slots__ = ("dtype", "shape", "choices", "bound", "new_planes")
         DTYPE_FIELD_NUMBER: _ClassVar[int]
         SHAPE_FIELD_NUMBER: _ClassVar[int]
         CHOICES_FIELD_NUMBER: _ClassVar[int]
+        BOUND_FIELD_NUMBER: _ClassVar[int]
+        NEW_PLANES_FIELD_NUMBER: _ClassVar[int]
         dtype: str
         shape: _containers.RepeatedScalarFieldContainer[int]
         choices: int
-        def __init__(self, dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., choices: _Optional[int] = ...) -> None: ...
+        bound: float
+        new_planes: int
+        def __init__(self, dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., choices: _Optional[int] = ..., bound: _Optional[float] = ..., new_planes: _Optional[int] = ...) -> None: ...
     class ColumnsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -38,8 +42,12 @@ class Schema(_message.Message):
         value: Schema.Column
         def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Schema.Column, _Mapping]] = ...) -> None: ...
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    GAMMA_FIELD_NUMBER: _ClassVar[int]
+    REWARD_CLIP_FIELD_NUMBER: _ClassVar[int]
     columns: _containers.MessageMap[str, Schema.Column]
-    def __init__(self, columns: _Optional[_Mapping[str, Schema.Column]] = ...) -> None: ...
+    gamma: float
+    reward_clip: float
+    def __init__(self, columns: _Optional[_Mapping[str, Schema.Column]] = ..., gamma: _Optional[float] = ..., reward_clip: _Optional[float] = ...) -> None: ...
 
 class Version(_message.Message):
     __slots__ = ("incarnation", "update")

@@ -90,7 +90,7 @@ def test_sacs_return_includes_the_entropy_of_every_later_action():
 
 def test_no_state_survives_from_one_episode_to_the_next():
     settings, spaces = toy_settings("Sticky")
-    idle = (np.zeros((1, 2), np.float32), [0.0])
+    idle = ([None], np.zeros((1, 2), np.float32), [0.0])
     first, second, third = finished(fly(settings.env, spaces, lambda _: idle, [42, 43, 42], 0, 1))
     assert first.rewards == third.rewards != second.rewards
 
@@ -100,8 +100,8 @@ def test_a_lander_succeeds_by_coming_to_rest():
     env = make_env(settings.env)
 
     def outcome(pilot):
-        def act(observations):
-            return np.float32([pilot(observations[0])]), [0.0]
+        def act(rows):
+            return [None], np.float32([pilot(rows["observation"][0])]), [0.0]
 
         return finished(fly(settings.env, spaces, act, [1], 0, 1))[0].success
 

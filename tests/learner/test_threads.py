@@ -13,10 +13,7 @@ def test_the_learner_takes_the_cores_that_others_leave(idle, ours, expected, mon
     now = 0
     clocks = SimpleNamespace(monotonic=lambda: now, process_time=lambda: now * ours)
     monkeypatch.setattr(threads, "time", clocks)
-    monkeypatch.setattr(threads.psutil, "LINUX", False)
-    monkeypatch.setattr(
-        threads.psutil, "cpu_times", lambda percpu: [SimpleNamespace(idle=now * idle)]
-    )
+    monkeypatch.setattr(threads.machine, "idle_seconds", lambda: now * idle)
     governor = threads.ThreadGovernor(most=4)
     now = 1
     governor.adjust()

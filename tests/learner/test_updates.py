@@ -12,7 +12,7 @@ from learner.algorithms.td3 import Td3
 from learner.engine.engine import Engine
 from learner.engine.tape import Tape
 from perilune_core.algorithm_settings import DdpgSettings, DqnSettings, SacSettings, Td3Settings
-from perilune_core.arrays import Column
+from perilune_core.layout import Layout
 from perilune_core.networks.dormant import CHECK_EVERY, SILENT_CHECKS
 from perilune_core.networks.mlp import Mlp
 from perilune_core.settings import LearnerSettings
@@ -48,7 +48,7 @@ def build(case, seed=0):
     rule, slow = RULES[case.partition("-")[0]]
     actions = DiscreteActions(3) if rule is Dqn else ContinuousActions(-np.ones(2), np.ones(2))
     torch.manual_seed(seed)
-    algorithm = rule(CASES[case], Spaces(Column("float32", (5,)), actions))
+    algorithm = rule(CASES[case], Spaces(Layout.box((5,)), actions))
     rng, rows = np.random.default_rng(0), (UPDATES, BATCH)
     batches = {
         "observation": rng.normal(0, 0.5, (*rows, 5)),

@@ -33,7 +33,7 @@ def test_a_run_leaves_its_folder_complete(finished):
     summary, lines = json.loads(finished.summary.read_text()), finished.read_evaluations()
     assert (summary["status"], summary["format_version"], summary["env_steps"]) == (
         "finished",
-        1,
+        2,
         2500,
     )
     assert summary["updates"] == lines[-1]["updates"] == (2500 - 200) * summary["replay_ratio"]

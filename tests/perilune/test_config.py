@@ -94,6 +94,8 @@ CLEAN = "steps: 1000000\nalgorithm:\n  name: td3\n  learning_rate: 0.001\n"
         CLEAN.replace("1000000", "1e6").replace("0.001", "1e-3"),
         CLEAN.replace("1000000", "1_000_000").replace("td3", "TD3"),
         CLEAN.replace("1000000", '"1e6"').replace("0.001", "'0.001'"),
+        "steps: 1e6\nalgorithm: td3\nalgorithm.learning_rate: 1e-3\nenv: {wrappers: , kwargs: }",
+        CLEAN.replace("td3", "\u00a0td3 "),
         '{"steps": 1000000, "algorithm": {"name": "td3", "learning_rate": 1e-3}}',
     ],
 )
@@ -106,13 +108,14 @@ def test_a_file_as_people_save_it_gives_the_same_run(text, tmp_path):
     [
         (
             "algorithm: {gama: 0.9}",
-            r"algorithm\.gama is not a setting of td3\. Did you mean algorithm\.gamma",
+            r"one\.yaml: algorithm\.gama is not a setting of td3\. Did you mean algorithm\.gamma",
         ),
         ("replay: {capacty: 9}", r"Did you mean replay\.capacity"),
         ("{env: CartPole-v1, algorithm: {tau: 0.1}}", r"algorithm\.tau is not a setting of dqn"),
         ("algorithm: {learning_rate: .nan}", "learning_rate: .*finite"),
         ("algorithm: {gamma: 1.5}", r"gamma: .*less than or equal to 1 \(got 1\.5\)"),
-        ("steps: true", "steps: must be a number"),
+        ("steps: true", "one.yaml: steps: must be a number"),
+        ("replay: 5", "one.yaml: replay must hold `key: value` lines"),
         ("steps: 1.5", "steps: .*integer"),
         ("algorithm: tdd3", "Did you mean td3"),
         (
@@ -124,7 +127,7 @@ def test_a_file_as_people_save_it_gives_the_same_run(text, tmp_path):
         (f"env: {TOYS}:Unbounded", "unbounded: give it a finite low and high"),
         (f"env: {TOYS}:Missing", "no attribute 'Missing'"),
         ("env: LunarLandr-v3", "Did you mean: `LunarLander`"),
-        ("seed: 1\nseed: 2", 'one.yaml, line 2: .*duplicate key "seed"'),
+        ("seed: 1\nseed: 2", 'one.yaml, line 2: .*duplicate key "seed": keep one'),
         ("- a list", "must hold `key: value` lines"),
         ("a: &a [*a]", "expands to over"),
         pytest.param("#" * 1_000_001, "over 1 MB", id="huge"),

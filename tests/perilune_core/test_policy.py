@@ -4,16 +4,15 @@ import torch
 
 from perilune_core.arrays import Column
 from perilune_core.errors import BadInput
+from perilune_core.layout import Layout
 from perilune_core.networks.mlp import Mlp
 from perilune_core.normalizer import Normalizer, normalize
-from perilune_core.policy import Network, Policy
+from perilune_core.policy import Inputs, Network, Policy
 from perilune_core.spaces import ContinuousActions, Spaces
 from perilune_core.weights import Snapshot
 from tests.support import constant_weights
 
-SPACES = Spaces(
-    Column("float32", (3,)), ContinuousActions(np.float32([0, 10]), np.float32([1, 30]))
-)
+SPACES = Spaces(Layout.box((3,)), ContinuousActions(np.float32([0, 10]), np.float32([1, 30])))
 
 
 @pytest.mark.parametrize("layer_norm", [False, True])
@@ -40,7 +39,7 @@ def test_a_wrong_observation_is_refused():
 
 def test_sampled_actions_carry_their_true_density():
     policy = Policy(constant_weights(SPACES, [0.3, -0.2, -1, -0.5], head="tanh-gaussian"))
-    actions, log_density = policy.sample(np.zeros((50, 3)), np.random.default_rng(0))
+    actions, log_density = policy.sample(Inputs(np.zeros((50, 3))), np.random.default_rng(0))
     normal = torch.distributions.Normal(torch.tensor([0.3, -0.2]), torch.tensor([-1, -0.5]).exp())
     squashed = torch.distributions.TransformedDistribution(
         normal, torch.distributions.TanhTransform()
@@ -52,7 +51,7 @@ def test_sampled_actions_carry_their_true_density():
 
 def test_the_normaliser_merges_batches_and_spares_a_constant():
     data = np.random.default_rng(0).normal([5, -1e3, 7], [0.01, 100, 0], (900, 3))
-    normalizer = Normalizer.fixed(SPACES.observation)
+    normalizer = Normalizer.fixed(SPACES.layout.vector)
     for batch in np.split(data, [10, 300]):
         normalizer = normalizer.including(batch)
     scaled = normalize(data, **normalizer.arrays())

@@ -7,7 +7,7 @@ from perilune_core.errors import BadInput
 from perilune_core.spaces import DiscreteActions
 from replay_server.rpc import Malformed
 from replay_server.samplers import Prioritised, SumTree
-from replay_server.table import RingTable, require_room
+from replay_server.table import RingTable, check_rows, require_room
 from tests.support import SCHEMA, numbered_rows
 
 
@@ -25,7 +25,9 @@ def test_the_ring_holds_and_samples_exactly_the_newest_rows(capacity, chunks, pr
         table.insert(numbered_rows(end, count))
         end += count
         newest = list(range(first, end))[-capacity:]
-        assert table.read(np.arange(table.first_id, table.end_id))["value"].tolist() == newest
+        assert (
+            table.read_packed(np.arange(table.first_id, table.end_id))["value"].tolist() == newest
+        )
         batch = table.sample(2, 200, 0.4)
         assert set(batch["value"]) == set(newest)
         assert (batch["vector"][:, 0] == batch["value"]).all()
@@ -73,9 +75,9 @@ def test_a_deep_sum_tree_draws_in_proportion():
 def test_an_action_that_does_not_exist_is_refused(action):
     table = RingTable({"action": DiscreteActions(3).column}, 8, np.random.default_rng(0))
     with pytest.raises(Malformed, match="indices below 3"):
-        table.check({"action": np.int32([0, action])})
+        check_rows(table.schema, {"action": np.int32([0, action])})
 
 
 def test_a_buffer_that_cannot_fit_is_refused_with_its_size():
     with pytest.raises(BadInput, match=r"needs 16,000\.0 GB"):
-        require_room(SCHEMA, 10**12, prioritised=False)
+        require_room(SCHEMA, 10**12, prioritised=False, filled=1)

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
-from perilune import config, layers
+from perilune import layers
 from perilune.checkpoints import Checkpoints, Manifest
-from perilune.launch import Session, launch
+from perilune.launch import Ending, Session, launch
 from perilune.layers import Layer
 from perilune.ledger import Ledger, Totals
 from perilune.run_folder import RunFolder, read_json
-from perilune.stored import open_settings
+from perilune.stored import open_settings, upgraded
 from perilune.supervisor import Start
 from perilune.table_keeper import table_state
 from perilune_core.errors import BadInput
@@ -24,6 +24,7 @@ FIXED = {
         f"algorithm.{key}"
         for key in (
             *("name", "hidden", "layer_norm", "twin_critics", "dueling", "initial_temperature"),
+            "image_features",
             *("gamma", "n_step", "reward_scale", "reward_clip", "normalize_observations"),
         )
     ),
@@ -35,8 +36,8 @@ def resume(
     changes: Layer,
     trust: bool,
     session: Session,
-    say: Callable[[str], None],
-) -> None:
+) -> Ending:
+    say: Callable[[str], None] = (lambda _: None) if session.quiet else print
     with folder.held(new=False):
         settings, spaces = open_settings(folder, changes, trust, networked=True)
         summary, store = read_json(folder.summary), Checkpoints(folder)
@@ -64,7 +65,7 @@ def resume(
                 say(f"changed  {key}: {change}")
         else:
             say("the run has no checkpoint, so it starts again from step 0")
-        launch(
+        return launch(
             Ledger(settings, totals, session.began, starts=summary.get("starts", 1) + 1),
             spaces,
             folder,
@@ -75,14 +76,17 @@ def resume(
 
 def _changes(manifest: Manifest, settings: RunSettings, spaces: Spaces) -> dict[str, str]:
     """How the settings differ from the checkpoint's. Refuses what cannot fit."""
-    stored = config.validate(manifest.settings)  # with the defaults of settings added since
-    old, new = (layers.flatten(each.model_dump(mode="json")) for each in (stored, settings))
+    old, new = map(layers.flatten, (upgraded(manifest.settings), settings.model_dump(mode="json")))
+    defaults = layers.flatten(settings.model_dump(exclude_defaults=True))
+    old |= {key: new[key] for key in new.keys() - old.keys() - defaults.keys()}  # added since
     changed = {
         key: f"{old.get(key)} -> {new.get(key)}"
         for key in old | new
         if old.get(key) != new.get(key)
     }
-    for key in sorted(FIXED & changed.keys()):
+    moved = {key for key in ("algorithm.name", "algorithm.encoder") if ":" in str(old.get(key))}
+    fixed = (FIXED | {"algorithm.encoder"}) - {key for key in moved if ":" in str(new[key])}
+    for key in sorted(fixed & changed.keys()):
         raise BadInput(
             f"{key} cannot change ({changed[key]}), since the stored networks and rows depend on "
             "it: start a new run"

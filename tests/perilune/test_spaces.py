@@ -1,0 +1,82 @@
+"""Every kind of space under every algorithm, through the Python API in this process."""
+
+import numpy as np
+import pytest
+from gymnasium.vector.utils import batch_space, iterate
+
+import perilune
+from perilune import registry
+from tests.spaces import ACTIONS, OBSERVATIONS, Anything, Masked, Signpost
+from tests.support import quick_run
+
+KINDS = {"continuous": ["box", "scalar", "integers"], "discrete": ["discrete"]}
+MATRIX = [
+    (algorithm, observations, KINDS[entry.actions][index % len(KINDS[entry.actions])])
+    for algorithm, entry in registry.ALGORITHMS.items()
+    for index, observations in enumerate(name for name in OBSERVATIONS if name != "text")
+]
+
+
+@pytest.mark.parametrize(("algorithm", "observations", "actions"), MATRIX)
+def test_it_trains_and_its_policy_takes_raw_observations(algorithm, observations, actions, out):
+    settings = {"algorithm.batch_size": 8, "replay.warmup_steps": 24}
+    run = quick_run(lambda: Anything(observations, actions), out, 40, settings, algorithm=algorithm)
+    assert run.summary["updates"] and not any(run.summary["restarts"].values())
+    assert run.evaluations[-1]["return_mean"] == 5
+
+    policy, space = perilune.load_policy(out), batch_space(OBSERVATIONS[observations], 3)
+    batch = space.sample()
+    alone = [policy.act(observation) for observation in iterate(space, batch)]
+    assert all(action in ACTIONS[actions] for action in alone)
+    np.testing.assert_allclose(policy.act(batch), alone, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("observations", "actions", "algorithm", "message"),
+    [
+        ("text", "box", None, "TransformObservation"),
+        ("scalar", "dict", None, "TransformAction"),
+        ("scalar", "multi-binary", "dqn", "multi-discrete"),
+        ("scalar", "discrete", "sac", "use --algorithm dqn"),
+    ],
+)
+def test_a_pairing_that_cannot_work_is_refused(observations, actions, algorithm, message, out):
+    with pytest.raises(perilune.BadInput, match=message):
+        quick_run(lambda: Anything(observations, actions), out, 40, algorithm=algorithm)
+    assert not out.exists()
+
+
+@pytest.mark.parametrize("continuous", [False, True])
+@pytest.mark.parametrize("shown_as", ["dict", "image"])
+def test_it_learns_from_dicts_and_images(shown_as, continuous, out):
+    settings = {"algorithm.gamma": 0, "algorithm.batch_size": 32, "algorithm.image_features": 16}
+    run = quick_run(lambda: Signpost(shown_as, continuous), out, 4000, settings)
+    assert run.evaluations[-1]["return_mean"] > 4.7
+
+
+@pytest.mark.parametrize("source", ["info", "observation", "method"])
+def test_a_mask_binds_exploration_targets_and_the_policy(source, out):
+    settings = {"algorithm.gamma": 1, "algorithm.n_step": 1, "algorithm.target_every": 10}
+    run = quick_run(lambda: Masked(source), out, 2000, settings | {"evaluation.episodes": 200})
+    assert not any(run.summary["restarts"].values())
+    assert run.evaluations[-1]["success_rate"] == 1
+    # A target that ignored the next mask would count 3 for each later step, in place of 2.33.
+    assert abs(run.evaluations[-1]["q_bias_mean"]) < 0.25
+    policy, mask = run.policy("last"), np.int8([1, 1, 0, 0])
+    if source == "observation":
+        assert policy.act({"action_mask": mask, "steps": [0]}) == 1
+    else:
+        assert policy.act([0], action_mask=mask) == 1
+        with pytest.raises(ValueError, match="pass action_mask"):
+            policy.act([0])
+
+
+def test_stacked_frames_are_stored_once_and_come_back_from_a_checkpoint(out):
+    settings = {"env.frame_stack": 4, "algorithm.batch_size": 8, "replay.updates_per_step": 0.01}
+    run = quick_run(lambda: Signpost("image"), out, 1000, settings)
+    frames = 1000 + 1000 // 5  # one for each step and each reset
+    stored = sum(path.stat().st_size for path in out.glob("checkpoints/last/rows-*"))
+    assert frames * 18 * 18 * 3 < stored < 1.3 * frames * 18 * 18 * 3
+    assert run.policy().act(np.zeros((4, 18, 18, 3), np.uint8)) in range(3)
+    resumed = perilune.resume(out, env=lambda: Signpost("image"), steps=1100, local=True)
+    assert resumed.summary["replay_rows"] == 1100
