@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-ROWS ?= solve rate share replay collection final scores curves checkpoint
+ROWS ?= solve rate share replay collection final scores curves mujoco shapes capacity \
+	workers crowd load checkpoint
 # Stubs refuse a protobuf older than their generator, so it is as old as our declared floor.
 PROTOC := .venv-protoc/bin/python -m grpc_tools.protoc -Ireplay_server/stubs=protos protos/*.proto
 
@@ -43,6 +44,7 @@ stubs: .venv-protoc/installed
 	$(PROTOC) --python_out=. --pyi_out=.
 
 bench: install
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[mujoco]'
 	$(BIN)/python -m benchmarks $(ROWS)
 
 chaos: install

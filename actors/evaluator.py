@@ -22,7 +22,7 @@ def evaluation(
     settings: RunSettings, spaces: Spaces, weights: Weights, seeds: Sequence[int]
 ) -> Generator[None, None, Scores]:
     policy, critic = Policy(weights, settings.algorithm.encoder), Critic(weights)
-    tail = q_bias.tail_steps(critic.gamma)
+    tail = q_bias.tail_steps(critic.gamma) if critic.exists else 0
     run = partial(fly, settings.env, spaces, seeds=seeds, at_once=2 * settings.workers.envs)
     rng = np.random.default_rng(seeds[0])
 
@@ -46,7 +46,7 @@ def evaluation(
         "return_mean": float(returns.mean()),
         "return_std": float(returns.std()),
         "success_rate": sum(successes) / len(scored) if successes else None,
-        **q_bias.measure(judged, critic),
+        **(q_bias.measure(judged, critic) if critic.exists else {}),
     }
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from datetime import date
 
-from benchmarks import data_plane, learning, reliability, speed
+from benchmarks import data_plane, learning, other_worlds, reliability, scaling, speed
 from benchmarks.harness import ROOT, Table
 from perilune_core import machine
 
@@ -17,6 +17,12 @@ ROWS: dict[str, Callable[[], Table]] = {
     "final": learning.final,
     "scores": learning.scores,
     "curves": learning.curves,
+    "mujoco": other_worlds.mujoco,
+    "shapes": other_worlds.shapes,
+    "capacity": other_worlds.capacity,
+    "workers": scaling.workers,
+    "crowd": scaling.crowd,
+    "load": scaling.load,
     "checkpoint": reliability.checkpoint,
     "chaos": reliability.chaos,
     "soak": reliability.soak,

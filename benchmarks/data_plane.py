@@ -14,6 +14,7 @@ from pathlib import Path
 from statistics import median
 
 import numpy as np
+import psutil
 
 from actors.worker import chunk_steps
 from benchmarks.harness import PERILUNE, Table, peer, train
@@ -43,13 +44,14 @@ def per_second(work: Work, seconds: float = SECONDS) -> float:
 
 
 @contextlib.contextmanager
-def server(weights: Weights, *sets: str) -> Iterator[Endpoint]:
+def server(weights: Weights, *sets: str) -> Iterator[tuple[Endpoint, psutil.Process]]:
     """A server in its own process, with the ratio off so that nothing waits."""
     free = ["steps=1e12", "replay.updates_per_step=null", "replay.warmup_steps=0", *sets]
     settings = config.resolve(None, layers.from_overrides(free))[0]
     with tempfile.TemporaryDirectory() as folder:
         tokens = Path(folder, "tokens.json")
         command = [*PERILUNE, "replay-server", "--port", "0", "--token-file", str(tokens)]
+        command += ["--capacity", str(settings.replay.capacity)]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
             try:
                 assert process.stdout
@@ -59,7 +61,7 @@ def server(weights: Weights, *sets: str) -> Iterator[Endpoint]:
                 keeper.create(pb.TableState())
                 keeper.open()
                 Reader(connect(endpoint), 1).publish(weights, 0)
-                yield endpoint
+                yield endpoint, psutil.Process(process.pid)
             finally:
                 process.terminate()
 
@@ -98,7 +100,10 @@ def sampler(endpoint: Endpoint) -> Work:
 def replay() -> Table:
     raw: dict[str, list[float]] = defaultdict(list)
     none = Weights("", {})
-    with server(none) as uniform, server(none, "replay.priority_exponent=0.6") as prioritised:
+    with (
+        server(none) as (uniform, _),
+        server(none, "replay.priority_exponent=0.6") as (prioritised, _),
+    ):
         for endpoint in (uniform, prioritised):
             fill = inserter(endpoint, "fill", 100_000)
             assert sum(fill() for _ in range(10)) == SETTINGS.replay.capacity
@@ -162,7 +167,7 @@ def collection() -> Table:
         run.finish()
         weights = run.folder.read_policy("last").weights
     raw: dict[str, list[float]] = defaultdict(list)
-    with server(weights) as endpoint:
+    with server(weights) as (endpoint, _):
         bare, worker = (
             bare_stepper(Policy(weights)),
             roles.worker(SETTINGS, SPACES, endpoint, "w", 0, (0, 0)),

@@ -8,13 +8,15 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from perilune import control
 from perilune.run_folder import Record, RunFolder, read_json
 
 ROOT = Path(__file__).parent.parent
+WORLDS = ROOT / "benchmarks" / "worlds.py"
 PERILUNE = [sys.executable, "-m", "perilune"]
 HAS_GPU = shutil.which("nvidia-smi") is not None
 # No setting was chosen on these.
@@ -65,6 +67,30 @@ def train(arguments: str) -> Iterator[Run]:
         finally:
             run.process.terminate()
             run.process.wait()
+
+
+def wait_until(run: Run, condition: Callable[[Record], object], seconds: float = 600) -> Record:
+    deadline = time.monotonic() + seconds
+    while run.process.poll() is None and time.monotonic() < deadline:
+        status = control.status(run.folder)
+        if status["status"] == "running" and condition(status):
+            return status
+        time.sleep(0.1)
+    raise RuntimeError("the run ended, or did not get there in time")
+
+
+def steps_per_second(run: Run, seconds: float) -> float:
+    """From one change of the count to another, since it moves in chunks."""
+
+    def next_change() -> tuple[int, float]:
+        before = control.status(run.folder)["env_steps"]
+        status = wait_until(run, lambda status: status["env_steps"] > before)
+        return status["env_steps"], status["seconds"]
+
+    first = next_change()
+    time.sleep(seconds)
+    last = next_change()
+    return (last[0] - first[0]) / (last[1] - first[1])
 
 
 def peer(script: str, *arguments: object, prefix: tuple[str, ...] = ()) -> Any:

@@ -10,6 +10,7 @@ from perilune_core import machine
 
 # RL Baselines3 Zoo's scores.
 PUBLISHED = [
+    ("BipedalWalker-v3", "walker", 300_000, 300),
     ("Pendulum-v1", "pendulum", 20_000, -152),
     ("MountainCarContinuous-v0", "mountain-car", 50_000, 93),
     ("CartPole-v1", "dqn", 50_000, 500),

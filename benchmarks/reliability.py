@@ -5,28 +5,17 @@ import random
 import signal
 import time
 from collections import defaultdict
-from collections.abc import Callable
 from statistics import mean, median
 
 import psutil
 
-from benchmarks.harness import SEEDS, Run, Table, train
+from benchmarks.harness import SEEDS, Table, train, wait_until
 from perilune import control
 from perilune.run_folder import Record
 
 KILLS = 100
 SOAK_SECONDS = 20 * 60
 ROLES = ("worker", "evaluator", "learner", "replay")
-
-
-def wait_until(run: Run, condition: Callable[[Record], object], seconds: float = 600) -> Record:
-    deadline = time.monotonic() + seconds
-    while run.process.poll() is None and time.monotonic() < deadline:
-        status = control.status(run.folder)
-        if status["status"] == "running" and condition(status):
-            return status
-        time.sleep(0.1)
-    raise RuntimeError("the run ended, or did not get there in time")
 
 
 def pids(status: Record, role: str) -> list[int]:

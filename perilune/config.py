@@ -2,7 +2,7 @@
 
 import contextlib
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -74,12 +74,12 @@ def validate(layer: Layer) -> RunSettings:
     return _checked(RunSettings, layer | {"algorithm": algorithm}, "")
 
 
-def anchored(layer: Layer) -> Layer:
+def anchored(layer: Layer, place: Callable[[str], str] = absolute) -> Layer:
     """The same settings, with the files that they name valid from any working directory."""
-    changes: dict[str, Any] = {key: absolute(names[0]) for key, names in code_in(layer).items()}
+    changes: dict[str, Any] = {key: place(names[0]) for key, names in code_in(layer).items()}
     if "env.wrappers" in changes:
         changes["env.wrappers"] = [
-            each | {"name": absolute(str(each.get("name")))} if isinstance(each, dict) else each
+            each | {"name": place(str(each.get("name")))} if isinstance(each, dict) else each
             for each in long_form(layer["env"]["wrappers"])
         ]
     return layers.merge(layer, layers.from_keys(changes))

@@ -128,6 +128,7 @@ class Critic:
         self._actor = Network(within("actor", weights.arrays))
         arrays = within("critic", weights.arrays)
         self._critics = Network(arrays) if arrays else None
+        self.exists = bool(arrays) or weights.head == "greedy"
         self._reward_scale = float(weights.arrays["reward_scale"])
         self.gamma = float(weights.arrays["gamma"])
         self.reward_clip = float(weights.arrays.get("reward_clip", math.inf))

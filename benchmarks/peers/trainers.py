@@ -1,4 +1,4 @@
-"""Times Stable-Baselines3 or SBX on the continuous lander, and prints one number as JSON."""
+"""Times Stable-Baselines3 or SBX, and prints the result as JSON."""
 
 import importlib
 import sys
@@ -10,11 +10,12 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.vec_env import DummyVecEnv
 
+LANDER = "LunarLanderContinuous-v3"
 GIVE_UP_STEPS = 1_000_000
 
 
-def landers(count: int) -> DummyVecEnv:
-    return DummyVecEnv([lambda: gym.make("LunarLanderContinuous-v3")] * count)
+def copies(count: int, env: str = LANDER) -> DummyVecEnv:
+    return DummyVecEnv([lambda: gym.make(env)] * count)
 
 
 def rate(library: str, algorithm: str, updates: str) -> float:
@@ -23,7 +24,7 @@ def rate(library: str, algorithm: str, updates: str) -> float:
     if algorithm != "sac":
         shape["action_noise"] = NormalActionNoise(np.zeros(2), np.full(2, 0.1))
     model = getattr(importlib.import_module(library), algorithm.upper())(
-        "MlpPolicy", landers(1), learning_starts=1024, train_freq=32, gradient_steps=32, **shape
+        "MlpPolicy", copies(1), learning_starts=1024, train_freq=32, gradient_steps=32, **shape
     )
     assert model.batch_size == 256
     model.learn(1024 + 96)
@@ -40,7 +41,7 @@ def solve(library: str, seed: str) -> float:
     zoo = {"n_steps": 1024, "batch_size": 64, "n_epochs": 4, "gamma": 0.999, "gae_lambda": 0.98}
     ppo = importlib.import_module(library).PPO
     began = time.perf_counter()
-    model = ppo("MlpPolicy", landers(16), ent_coef=0.01, seed=int(seed), **zoo)
+    model = ppo("MlpPolicy", copies(16), ent_coef=0.01, seed=int(seed), **zoo)
     seconds = 0.0
     while model.num_timesteps < GIVE_UP_STEPS:
         model.learn(16 * 1024, reset_num_timesteps=model.num_timesteps == 0)
@@ -51,8 +52,45 @@ def solve(library: str, seed: str) -> float:
     return seconds
 
 
-def mean_return(model: BaseAlgorithm) -> float:
-    envs = landers(10)
+def within(env: str, seconds: str, seed: str) -> list[float]:
+    """The return and the steps of SBX's TD3, at its defaults, after training for that long."""
+    from sbx import TD3
+
+    deadline = time.perf_counter() + float(seconds)
+    model = TD3("MlpPolicy", env, seed=int(seed))
+    model.learn(10**9, callback=lambda *_: time.perf_counter() < deadline)
+    return [float(mean_return(model, env)), model.num_timesteps]
+
+
+def shape(folder: str, world: str, width: str) -> list[float]:
+    """Stable-Baselines3's steps/s with no updates, and its updates/s with no steps."""
+    from stable_baselines3 import DQN, TD3
+
+    sys.path.append(folder)
+    envs = DummyVecEnv([getattr(importlib.import_module("worlds"), world)] * 24)
+    common = {"buffer_size": 20_000, "learning_starts": 256, "gradient_steps": 0, "train_freq": 8}
+    network = {"net_arch": [int(width)] * 2}
+    if world == "Pixels":
+        network["features_extractor_kwargs"] = {"features_dim": 128}
+        greedy = {"exploration_initial_eps": 0.05}
+        model = DQN("CnnPolicy", envs, batch_size=32, policy_kwargs=network, **greedy, **common)
+    else:
+        noise = NormalActionNoise(np.zeros(17), np.full(17, 0.1))
+        model = TD3("MlpPolicy", envs, action_noise=noise, policy_kwargs=network, **common)
+    model.learn(1000)
+    began, first = time.perf_counter(), model.num_timesteps
+    model.learn(10**9, lambda *_: time.perf_counter() < began + 4, reset_num_timesteps=False)
+    steps = (model.num_timesteps - first) / (time.perf_counter() - began)
+    model.train(4, model.batch_size)
+    began, updates = time.perf_counter(), 0
+    while time.perf_counter() < began + 4:
+        model.train(10, model.batch_size)
+        updates += 10
+    return [steps, updates / (time.perf_counter() - began)]
+
+
+def mean_return(model: BaseAlgorithm, env: str = LANDER) -> float:
+    envs = copies(10, env)
     envs.seed(1_000_000)
     observations, totals, flying = envs.reset(), np.zeros(10), np.ones(10, bool)
     while flying.any():
@@ -64,4 +102,4 @@ def mean_return(model: BaseAlgorithm) -> float:
     return totals.mean()
 
 
-print({"rate": rate, "solve": solve}[sys.argv[1]](*sys.argv[2:]))
+print({job.__name__: job for job in (rate, solve, within, shape)}[sys.argv[1]](*sys.argv[2:]))

@@ -1,9 +1,11 @@
 import contextlib
 import socket
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import numpy as np
+import psutil
 import pytest
 from google.protobuf.message_factory import GetMessageClass
 from grpc import StatusCode
@@ -242,3 +244,19 @@ def test_a_call_that_times_out_can_be_made_again(port):
     with pytest.raises(Unavailable):
         call("Insert", request, deadline=0.3)
     assert call("Insert", request).env_steps == len(stored_rows(call)["value"]) == 2
+
+
+def test_256_writers_on_connections_of_their_own_are_all_served(port):
+    call = open_table(client(port), capacity=10_000)
+    writers = [Writer(client(port), f"writer-{index}") for index in range(256)]
+
+    def write(index):
+        for turn in range(3):
+            writers[index].stage(numbered_rows(30 * index + 10 * turn, 10), 10)
+            writers[index].send(0)
+
+    with ThreadPoolExecutor(256) as pool:
+        list(pool.map(write, range(256)))
+    accepted = [c for c in psutil.Process().net_connections() if c.laddr.port == port and c.raddr]
+    assert len(accepted) > 256
+    assert sorted(stored_rows(call)["value"]) == list(range(256 * 30))
