@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-ROWS ?= solve rate share replay collection final scores curves mujoco shapes capacity \
+ROWS ?= solve rate share replay collection final scores walker curves mujoco shapes capacity \
 	workers crowd load checkpoint
 # Stubs refuse a protobuf older than their generator, so it is as old as our declared floor.
 PROTOC := .venv-protoc/bin/python -m grpc_tools.protoc -Ireplay_server/stubs=protos protos/*.proto

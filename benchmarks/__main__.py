@@ -3,6 +3,7 @@ import json
 import re
 from collections.abc import Callable
 from datetime import date
+from functools import partial
 
 from benchmarks import data_plane, learning, other_worlds, reliability, scaling, speed
 from benchmarks.harness import ROOT, Table
@@ -15,7 +16,8 @@ ROWS: dict[str, Callable[[], Table]] = {
     "replay": data_plane.replay,
     "collection": data_plane.collection,
     "final": learning.final,
-    "scores": learning.scores,
+    "scores": partial(learning.scores, learning.PUBLISHED),
+    "walker": partial(learning.scores, learning.WALKER),
     "curves": learning.curves,
     "mujoco": other_worlds.mujoco,
     "shapes": other_worlds.shapes,

@@ -1,6 +1,7 @@
 """What the presets learn."""
 
 import math
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from statistics import mean, median
 
@@ -10,12 +11,12 @@ from perilune_core import machine
 
 # RL Baselines3 Zoo's scores.
 PUBLISHED = [
-    ("BipedalWalker-v3", "walker", 300_000, 300),
     ("Pendulum-v1", "pendulum", 20_000, -152),
     ("MountainCarContinuous-v0", "mountain-car", 50_000, 93),
     ("CartPole-v1", "dqn", 50_000, 500),
     ("LunarLander-v3", "dqn", 100_000, 154),
 ]
+WALKER = [("BipedalWalker-v3", "walker", 500_000, 300)]
 EPISODES = 50
 PATHS = {
     "plain float32": "learner.plain=true",
@@ -43,7 +44,7 @@ def final() -> Table:
     return Table(rows, raw)
 
 
-def scores() -> Table:
+def scores(targets: Sequence[tuple[str, str, int, int]]) -> Table:
     def score(job: tuple[str, str, int, int]) -> Record:
         env, preset, steps, seed = job
         options = f"--local --set evaluation.every_steps={steps} --set evaluation.episodes=1"
@@ -51,11 +52,11 @@ def scores() -> Table:
             run.finish()
             return run.held_out("last", EPISODES)
 
-    jobs = [(env, preset, steps, seed) for env, preset, steps, _ in PUBLISHED for seed in SEEDS[:3]]
+    jobs = [(env, preset, steps, seed) for env, preset, steps, _ in targets for seed in SEEDS[:3]]
     with ThreadPoolExecutor(machine.cores()) as pool:
         raw = list(pool.map(score, jobs))
     rows = [["Environment", "Preset", "Steps", "3 seeds", "Median ± standard error", "To match"]]
-    for index, (env, preset, steps, published) in enumerate(PUBLISHED):
+    for index, (env, preset, steps, published) in enumerate(targets):
         results = raw[3 * index : 3 * index + 3]
         middle = sorted(results, key=lambda result: result["return_mean"])[1]
         error = middle["return_std"] / math.sqrt(EPISODES - 1)
