@@ -18,8 +18,7 @@ from .exploration import KINDS, decayed, ladder
 class Collector(Protocol):
     """Turns environment steps into a table's rows: transitions, rollouts, gradients or returns."""
 
-    @property
-    def episodes(self) -> int: ...
+    pool: EnvironmentPool
 
     def share_with(self, workers: int) -> None:
         """The run has this many workers from now on."""
@@ -28,12 +27,10 @@ class Collector(Protocol):
         """Act on these weights from now on; on none, uniformly at random."""
 
     def advance(self, limit: int) -> int:
-        """Take a few steps, `limit` at most, and say how many."""
+        """Take a few steps towards `limit` pieces of work, and say how many that completed."""
 
     def take(self, final: bool) -> Arrays:
         """The rows that are complete; with `final`, all that the steps so far can give."""
-
-    def close(self) -> None: ...
 
 
 class TransitionCollector:
@@ -44,7 +41,7 @@ class TransitionCollector:
     ) -> None:
         self._algorithm, self._spaces, self._rng = settings.algorithm, spaces, rng
         exploration, workers = settings.algorithm.exploration, settings.workers
-        self._pool = EnvironmentPool(settings.env, spaces, rng)
+        self.pool = EnvironmentPool(settings.env, spaces, rng)
         self._exploration = KINDS[exploration.kind](workers.envs, rng)
         self._settings, self._index = settings, index
         self._weights: Weights | None = None
@@ -53,14 +50,10 @@ class TransitionCollector:
         self._env_steps = 0
         self.share_with(workers.count)
 
-    @property
-    def episodes(self) -> int:
-        return self._pool.episodes
-
     def share_with(self, workers: int) -> None:
         """An environment that is not needed now waits in mid-episode."""
         envs = self._settings.envs_per_worker(workers)
-        self._pool.grow_to(envs)
+        self.pool.grow_to(envs)
         self._ladder = ladder(self._algorithm.exploration, self._index, workers, envs)
         self._scales = decayed(self._algorithm.exploration, self._ladder, self._env_steps)
 
@@ -71,14 +64,14 @@ class TransitionCollector:
         self._scales = decayed(self._algorithm.exploration, self._ladder, env_steps)
 
     def advance(self, limit: int) -> int:
-        pool, count = self._pool, min(limit, len(self._scales))
-        rows = pool.first(count)
+        pool, count = self.pool, min(limit, len(self._scales))
+        rows = pool.rows(slice(count))
         if self._policy is None:
             actions = self._spaces.actions.random(self._rng, count, rows.get("mask"))
         else:
             inputs, scales = self._policy.read(rows), self._scales[:count]
             actions = self._exploration.act(self._policy, inputs, scales, pool.starts[:count])
-        self._steps.append(pool.step(actions))
+        self._steps.append(pool.step(actions, slice(count)))
         return count
 
     def take(self, final: bool) -> Arrays:
@@ -104,6 +97,3 @@ class TransitionCollector:
             ).astype(column.dtype, copy=False)
             for name, column in self._spaces.transition_schema().items()
         }
-
-    def close(self) -> None:
-        self._pool.close()

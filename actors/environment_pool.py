@@ -17,7 +17,7 @@ class EnvironmentPool:
         self._envs: list[Env] = []
         self.observations = spaces.layout.empty(0)
         self.starts = np.ones(0, bool)
-        self.episodes = 0
+        self.steps = self.episodes = 0
 
     def grow_to(self, count: int) -> None:
         first, added = len(self._envs), self._spaces.layout.empty(max(0, count - len(self._envs)))
@@ -26,19 +26,25 @@ class EnvironmentPool:
         seeds = self._rng.integers(TRAINING_SEEDS.start, TRAINING_SEEDS.stop, row_count(added))
         for index, seed in enumerate(seeds.tolist(), first):
             self._envs.append(make_env(self._settings))
-            self._reset(index, seed)
+            self.reset(index, seed)
 
-    def first(self, count: int) -> Arrays:
-        return {name: column[:count] for name, column in self.observations.items()}
+    def rows(self, which: Array | slice) -> Arrays:
+        return {name: column[which] for name, column in self.observations.items()}
 
-    def step(self, actions: Array) -> Arrays:
-        """Step the first `len(actions)` environments. What they reached is named `next_...`."""
+    def step(self, actions: Array, which: Array | slice, reset: bool = True) -> Arrays:
+        """What those environments reached is named `next_...`."""
         count, layout = len(actions), self._spaces.layout
+        slots = np.arange(len(self._envs))[which]
+        envs = (
+            self._envs[which]
+            if isinstance(which, slice)
+            else [self._envs[i] for i in which.tolist()]
+        )
         reached, rewards = layout.empty(count), np.empty((count, 1), np.float32)
         terminated, ended = np.zeros(count, bool), np.zeros(count, bool)
         resets = []
         for index, action in enumerate(self._spaces.actions.each_for_env(actions)):
-            env = self._envs[index]
+            env = envs[index]
             observation, rewards[index], over, cut, info = env.step(action)
             observe(layout, reached, index, env, observation, info, over or cut)
             if over or cut:
@@ -47,18 +53,19 @@ class EnvironmentPool:
         require_finite("observation", reached.get("observation", 0))
         require_finite("reward", rewards)
         steps = {
-            "env": np.arange(count),
+            "env": slots,
             "action": actions,
             "reward": rewards[:, 0],
             "terminated": terminated,
             "ended": ended,
         }
         for name, column in self.observations.items():
-            steps[name], steps[f"next_{name}"] = column[:count].copy(), reached[name]
-            column[:count] = reached[name]
-        self.starts[:count] = ended
-        for index in resets:
-            self._reset(index)
+            steps[name], steps[f"next_{name}"] = column[which].copy(), reached[name]
+            column[which] = reached[name]
+        self.starts[which] = ended
+        for index in resets if reset else ():
+            self.reset(slots[index])
+        self.steps += count
         self.episodes += len(resets)
         return steps
 
@@ -66,7 +73,7 @@ class EnvironmentPool:
         for env in self._envs:
             env.close()
 
-    def _reset(self, index: int, seed: int | None = None) -> None:
+    def reset(self, index: int, seed: int | None = None) -> None:
         env, rows = self._envs[index], self.observations
         observe(self._spaces.layout, rows, index, env, *env.reset(seed=seed))
         require_finite("observation", rows["observation"][index] if "observation" in rows else 0)

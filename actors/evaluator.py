@@ -32,9 +32,10 @@ def evaluation(
 
     def sampled(rows: Arrays) -> tuple[Array, Array, Array]:
         inputs = policy.read(rows)
-        return inputs.features, *policy.sample(inputs, rng)
+        actions, log_densities = policy.sample(inputs, rng)
+        return inputs.features, policy.within_bounds(actions), log_densities
 
-    if critic.temperature:  # this Q values the stochastic policy, so it is judged on that
+    if critic.values_sampling:
         scored = yield from run(best, tail=0)
         judged = yield from run(sampled, tail=tail)
     else:

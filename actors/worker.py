@@ -23,9 +23,16 @@ CHUNK_SECONDS = 0.25
 
 
 def chunk_steps(settings: RunSettings, spaces: Spaces, workers: int = 1) -> int:
-    """The steps that pay for a block of updates, or fewer so that every worker can hold credit."""
-    replay, steps = settings.replay, MAX_CHUNK_STEPS
-    if replay.updates_per_step:
+    """The most credit to ask for at once: for a ring, what pays for a block of updates.
+
+    Among many workers it is less, so that every one can hold some.
+    """
+    replay, steps, rounds = settings.replay, MAX_CHUNK_STEPS, settings.algorithm.rounds()
+    if rounds and rounds.steps_each:
+        return rounds.steps_each * settings.envs_per_worker(workers)
+    if rounds and rounds.episodes:
+        return -(-rounds.size // workers)
+    if replay.updates_per_step and not rounds:
         block = updates_per_block(replay.max_policy_lag) / replay.updates_per_step
         steps = min(steps, math.ceil(block * min(1, 2 / workers)))
     fitting = min(steps, wire.rows_per_call(spaces.transition_schema()))
@@ -49,9 +56,9 @@ class Worker:
         self._collector = make_collector(settings, spaces, index, rng)
         self._connection = connect(server)
         self._writer = Writer(self._connection, name)
-        self._settings, self._spaces = settings, spaces
+        self._settings, self._spaces, self._rounds = settings, spaces, settings.algorithm.rounds()
         self._paced = not isinstance(server, InProcess)  # a local run must not depend on the clock
-        self._steps = self._credit = self._taken = self._episodes_reported = 0
+        self._credit = self._staged_steps = self._episodes_reported = 0
         self._granted_at = self._waited = 0.0
         self._cpu_seconds = time.process_time()
         self.share_with(settings.workers.count)
@@ -60,22 +67,29 @@ class Worker:
         self._collector.share_with(workers)
         self._envs = self._settings.envs_per_worker(workers)
         self._largest = chunk_steps(self._settings, self._spaces, workers)
-        self._wanted = self._envs if self._paced else self._largest
+        # Gradients take a fixed number of steps, and episodes cannot be cut to a time.
+        self._timed = self._paced and not (
+            self._rounds and (self._rounds.episodes or self._rounds.steps_each)
+        )
+        self._wanted = self._envs if self._timed else self._largest
+
+    @property
+    def _taken(self) -> int:
+        return self._collector.pool.steps - self._staged_steps
 
     def step(self) -> bool:
         if not self._credit:
             return self._exchange()
-        steps = self._collector.advance(self._credit)
-        self._credit -= steps
-        self._taken += steps
-        self._steps += steps
+        self._credit -= self._collector.advance(self._credit)
         return True
 
     def report(self) -> WorkerReport:
-        episodes = self._collector.episodes - self._episodes_reported
+        episodes = self._collector.pool.episodes - self._episodes_reported
         before, self._cpu_seconds = self._cpu_seconds, time.process_time()
-        report = WorkerReport(self._steps, episodes, self._waited, self._cpu_seconds - before)
-        self._episodes_reported, self._waited = self._collector.episodes, 0.0
+        report = WorkerReport(
+            self._collector.pool.steps, episodes, self._waited, self._cpu_seconds - before
+        )
+        self._episodes_reported, self._waited = self._collector.pool.episodes, 0.0
         return report
 
     def close(self) -> None:
@@ -83,20 +97,21 @@ class Worker:
         try:
             if self._writer.has_unsent:
                 self._writer.send(0)
-            self._writer.stage(self._collector.take(final=True), self._taken)
+            if not self._rounds:  # a share of a round is whole, or else handed out again
+                self._writer.stage(self._collector.take(final=True), self._taken)
             self._writer.send(0)
         finally:
-            self._collector.close()
+            self._collector.pool.close()
             self._connection.close()
 
     def _exchange(self) -> bool:
         if self._taken:
-            if self._paced:
+            if self._timed:
                 pace = self._taken / (time.perf_counter() - self._granted_at)
                 rounds = max(1, int(pace * CHUNK_SECONDS / self._envs))
                 self._wanted = min(rounds * self._envs, self._largest)
             self._writer.stage(self._collector.take(final=False), self._taken)
-            self._taken = 0
+            self._staged_steps += self._taken
         began = time.perf_counter()
         try:
             self._credit, weights, env_steps = self._writer.send(self._wanted)

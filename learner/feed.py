@@ -1,13 +1,14 @@
 """The learner's supply line: weights out, batches in, made ready while the last ones are used."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from torch import Tensor
 
 from perilune_core import seeds
-from perilune_core.arrays import Array, Arrays, under, within
+from perilune_core.arrays import Array, Arrays, Column, under, within
 from perilune_core.normalizer import Normalizer
 from perilune_core.settings import RunSettings
 from perilune_core.spaces import Spaces
@@ -29,20 +30,30 @@ class Scaling:
 
     observation: Normalizer
     reward: float
+    returns: Normalizer = field(default_factory=lambda: Normalizer.fixed(Column("float32")))
+
+    def with_reward_unit(self, rewards: Array) -> "Scaling":
+        """The first rewards that are not all zero fix "auto": Q cannot follow a moving unit."""
+        size = 0.0 if self.reward else math.sqrt(np.square(rewards, dtype=float).mean())
+        return replace(self, reward=1 / size) if size else self
 
     def state(self) -> Arrays:
-        return under("observation", vars(self.observation)) | {"reward": np.array(self.reward)}
+        arrays = under("observation", vars(self.observation)) | under("returns", vars(self.returns))
+        return arrays | {"reward": np.array(self.reward)}
 
     @classmethod
     def restore(cls, state: Arrays) -> "Scaling":
-        return cls(Normalizer(**within("observation", state)), float(state["reward"]))
+        scaling = cls(Normalizer(**within("observation", state)), float(state["reward"]))
+        returns = within("returns", state)  # which format 1 lacks
+        return replace(scaling, returns=Normalizer(**returns)) if returns else scaling
 
 
 @dataclass(frozen=True)
 class Block:
     """The batches of one Sample call, and where the run stands once they are applied."""
 
-    batches: Tensor
+    count: int
+    batches: Callable[[int, int], Tensor]  # packed, from one index up to another
     ids: Array | None
     scaling: Scaling
     updates: int
@@ -50,6 +61,8 @@ class Block:
 
 
 class Feed:
+    prefetches = True
+
     def __init__(
         self, settings: RunSettings, spaces: Spaces, engine: Engine, reader: Reader
     ) -> None:
@@ -76,23 +89,28 @@ class Feed:
         count, rows, env_steps = self._reader.sample(request, priorities)
         env_steps = max(env_steps, last.env_steps)
         if not count:
-            return Block(last.batches[:0], None, last.scaling, last.updates, env_steps)
+            return replace(last, count=0, ids=None, env_steps=env_steps)
         scaling = self._rescaled(last.scaling, rows)
         packed = self._engine.pack(self._inputs(rows, count, scaling, last.updates))
-        return Block(packed, rows.get("id"), scaling, last.updates + count, env_steps)
+        return Block(
+            count,
+            lambda start, stop: packed[start:stop],
+            rows.get("id"),
+            scaling,
+            last.updates + count,
+            env_steps,
+        )
 
     def _rescaled(self, scaling: Scaling, rows: Arrays) -> Scaling:
         algorithm, normalizer = self._settings.algorithm, scaling.observation
         if algorithm.normalize_observations and "observation" in rows:
             seen = rows["observation"][: _NORMALIZER_BATCHES * algorithm.batch_size]
             normalizer = normalizer.including(seen)
-        # "auto" is fixed by the first rewards that are not all zero: Q cannot follow a moving unit.
-        size = 0.0 if scaling.reward else math.sqrt(np.square(rows["reward"], dtype=float).mean())
-        return Scaling(normalizer, 1 / size if size else scaling.reward)
+        return replace(scaling, observation=normalizer).with_reward_unit(rows["reward"])
 
     def _inputs(self, rows: Arrays, count: int, scaling: Scaling, first_update: int) -> Arrays:
         size, normalizer = self._settings.algorithm.batch_size, scaling.observation.arrays()
-        layout, encoding = self._spaces.layout, self._engine.encoding
+        layout = self._spaces.layout
         fields = {
             "action": rows["action"],
             "reward": rows["reward"] * scaling.reward,
@@ -100,11 +118,7 @@ class Feed:
             "weight": rows.get("weight", np.ones(count * size, np.float32)),
         }
         for side in ("", "next_"):
-            columns = {name: rows[side + name] for name in layout.columns if side + name in rows}
-            fields[f"{side}observation"] = layout.flat(columns, normalizer)
-            for name in layout.images:
-                assert encoding
-                fields[side + name] = encoding.encoder.prepared(columns[name])
+            fields |= self._engine.inputs(layout, rows, side, normalizer)
         if layout.mask_from:
             fields["next_mask"] = rows["next_mask"]
         # Seeded by the update count, so there is no random state to save or to lose.

@@ -27,6 +27,7 @@ from .engine.encoding import Encoding
 from .engine.engine import Engine
 from .engine.threads import ThreadGovernor
 from .feed import Block, Feed, Scaling
+from .round_feed import RoundFeed
 
 _UPDATES_PER_STEP = 8
 # How often the supervisor gets the state that it would start a new learner from.
@@ -63,16 +64,19 @@ class Learner:
             scaling = Scaling.restore(within("scaling", start.arrays))
 
         self._connection = connect(server)
-        self._feed = Feed(settings, spaces, self._engine, Reader(self._connection, incarnation))
+        feed = RoundFeed if chosen.rounds() else Feed
+        self._feed = feed(settings, spaces, self._engine, Reader(self._connection, incarnation))
         local = isinstance(server, InProcess)
-        self._prefetcher = background(inline=local)
+        self._prefetcher = background(inline=local or not feed.prefetches)
         # The thread count sets the order of sums, so a run that must repeat exactly leaves it be.
         self._governor = ThreadGovernor(
             1 if local or settings.learner.threads else self._engine.threads
         )
-        self._block = Block(torch.empty(0), None, scaling, start.updates, start.env_steps)
+        self._block = Block(
+            0, lambda *_: torch.empty(0), None, scaling, start.updates, start.env_steps
+        )
         self._next: Future[Block] | None = None
-        self._left = self._block.batches
+        self._left = 0  # of the block's batches
         self._errors: list[torch.Tensor] = []
         self._env_steps = start.env_steps
         self._snapshots: list[Snapshot] = []
@@ -83,7 +87,7 @@ class Learner:
 
     @property
     def _updates(self) -> int:
-        return self._block.updates - len(self._left)
+        return self._block.updates - self._left
 
     @property
     def _finished(self) -> bool:
@@ -92,7 +96,7 @@ class Learner:
     def step(self) -> bool:
         if self._finished:
             return False
-        if not len(self._left) and not self._take_block():
+        if not self._left and not self._take_block():
             return False
         self._governor.adjust()
         self._learn(_UPDATES_PER_STEP)
@@ -118,7 +122,7 @@ class Learner:
     def save(self, final: bool) -> tuple[LearnerReport, Snapshot]:
         """A report with the state. `final` first ends the block, so updates and steps agree."""
         if final:
-            self._learn(len(self._left))
+            self._learn(self._left)
         self._require_finite()
         self._take_state()
         return self.report(), self._snapshot()
@@ -129,10 +133,10 @@ class Learner:
 
     def _take_block(self) -> bool:
         """False if there is nothing to do yet."""
+        began = time.perf_counter()
         if self._next is None:
             self._prefetch(self._block)
         assert self._next is not None
-        began = time.perf_counter()
         try:
             block = self._next.result(timeout=2 * WAIT_SECONDS)
         except TimeoutError:
@@ -142,9 +146,11 @@ class Learner:
             return False
         finally:
             self._waited += time.perf_counter() - began
-        idle = not len(block.batches) and block.env_steps == self._block.env_steps
-        self._prefetch(block)
-        self._block, self._left = block, block.batches
+        idle = not block.count and block.env_steps == self._block.env_steps
+        self._next = None
+        if self._feed.prefetches:
+            self._prefetch(block)
+        self._block, self._left = block, block.count
 
         algorithm, progress = self._settings.algorithm, self._env_steps / self._settings.steps
         first, final = algorithm.learning_rate, algorithm.final_learning_rate
@@ -163,11 +169,12 @@ class Learner:
         )
 
     def _learn(self, count: int) -> None:
-        if len(self._left):
+        if self._left:
             self._timed_from = self._timed_from or time.perf_counter()
-            self._errors.append(self._engine.run(self._left[:count]))
-            self._left = self._left[count:]
-            if len(self._left):
+            start, count = self._block.count - self._left, min(count, self._left)
+            self._errors.append(self._engine.run(self._block.batches(start, start + count)))
+            self._left -= count
+            if self._left:
                 return
             self._require_finite()
         every, before = self._settings.evaluation.every_steps, self._env_steps
@@ -194,7 +201,6 @@ class Learner:
     def _snapshot(self) -> Snapshot:
         critic = self._engine.algorithm.critic_arrays() | {
             "gamma": np.array(self._settings.algorithm.gamma),
-            "reward_scale": np.array(self._block.scaling.reward or 1.0),
             "reward_clip": np.array(self._settings.algorithm.reward_clip or np.inf),
         }
         return Snapshot(self._weights(critic), self._env_steps, self._updates)
@@ -203,6 +209,7 @@ class Learner:
         algorithm = self._engine.algorithm
         arrays = algorithm.actor_arrays() | under("action", self._spaces.actions.arrays())
         arrays |= under("observation", self._block.scaling.observation.arrays())
+        arrays["reward_scale"] = np.array(self._block.scaling.reward or 1.0)
         if encoding := self._engine.encoding:
             arrays |= under("encoder", encoding.encoder.arrays())
         if self._settings.algorithm.encoder:

@@ -58,16 +58,17 @@ def check(
     fits = f"this machine has {room / 1e9:,.1f} GB" + "; lower replay.capacity" * (
         size > 0.9 * room
     )
-    row("replay memory", f"{size / 1e9:,.2f} GB for {replay.capacity:,} rows; {fits}")
-    others = [n for n in registry.fitting(spaces.actions.kind) if n != settings.algorithm.name]
+    buffer = f"{size / 1e9:,.2f} GB for {replay.capacity:,} rows; {fits}"
+    row("replay memory", "only a round at a time" if settings.algorithm.rounds() else buffer)
+    others = [n for n in registry.fitting(spaces) if n != settings.algorithm.name]
     also = f"; {', '.join(others)} would fit too" if others else ""
     row("algorithm", f"{settings.algorithm.name}{also}")
     speed = found["updates_per_second"]
-    if replay.updates_per_step:
+    if speed and replay.updates_per_step:
         workers = math.ceil(speed / replay.updates_per_step * (step_seconds + _WORKER_SECONDS))
         row("workers", f"{workers}, to feed a learner that makes {speed:,.0f} updates/s there")
     else:
-        row("workers", "as many as there are free cores, since the replay ratio is off")
+        row("workers", "as many as there are free cores")
 
 
 def _tried(process: Process, settings: RunSettings, spaces: Spaces) -> dict[str, Any]:

@@ -62,7 +62,10 @@ def train(
     ] = None,
     preset: Annotated[str | None, Option(help="See `perilune presets`.")] = None,
     env: Env = None,
-    algorithm: Annotated[str | None, Option(help="ddpg, td3, sac, dqn or file.py:name.")] = None,
+    algorithm: Annotated[
+        str | None,
+        Option(help="A name from `perilune presets`, such as ppo, or file.py:name."),
+    ] = None,
     steps: Steps = None,
     workers: Workers = None,
     seed: Annotated[int | None, Option(help="Seeds networks, environments and noise.")] = None,

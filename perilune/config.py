@@ -41,21 +41,17 @@ def resolve(preset: str | None, *given: Layer) -> tuple[RunSettings, Spaces]:
         base = layers.from_preset(chosen) if chosen else {}
         env = _checked(EnvSettings, layers.merge(base, asked).get("env", {}), "env.")
         spaces = read_spaces(env)
-        kind = spaces.actions.kind
-        if kind not in registry.DEFAULT_PRESETS:
-            raise BadInput(
-                f"no algorithm takes the {kind} actions of {env.id}: "
-                "map a Discrete space to them with gymnasium.wrappers.TransformAction"
-            )
-        base = base or layers.from_preset(registry.DEFAULT_PRESETS[kind])
+        base = base or layers.from_preset(registry.DEFAULT_PRESETS[spaces.actions.kind])
         name = named or _algorithm_name(base)
-        if (needed := registry.entry(name).actions) != kind:
+        if reason := registry.misfit(name, spaces):
             raise BadInput(
-                f"{name} needs {needed} actions, and those of {env.id} are {kind}: "
-                f"use --algorithm {' or '.join(registry.fitting(kind))}"
+                f"{name} {reason}: use --algorithm {' or '.join(registry.fitting(spaces))}"
             )
-        images = registry.FOR_IMAGES if spaces.layout.images and not preset else {}
-        base = layers.merge(_for_algorithm(base, name), images)
+        base = _without(_for_algorithm(base, name), _unused(name))
+        if spaces.layout.images and not preset:
+            usual = validate(base).algorithm.model_dump()
+            smaller = {k: min(v, usual[k]) for k, v in registry.FOR_IMAGES.items() if k in usual}
+            base = _without(layers.merge(base, {"algorithm": smaller}), _unused(name))
         settings = validate(layers.merge(base, asked, {"env": env.model_dump()}))
     if settings.algorithm.encoder:
         from perilune_core.networks.encoders import UsersEncoder
@@ -66,6 +62,11 @@ def resolve(preset: str | None, *given: Layer) -> tuple[RunSettings, Spaces]:
 
 def validate(layer: Layer) -> RunSettings:
     name = _algorithm_name(layer)
+    for key in layers.flatten(layer):
+        if (head := ".".join(key.split(".")[:2])) in _unused(name):
+            raise _BadSetting(head, f"{head} is not a setting of {name}: remove it")
+    if "replay.warmup_steps" in _unused(name):
+        layer = layers.merge(layer, {"replay": {"warmup_steps": 0}})
     algorithm = _checked(
         registry.entry(name).settings, layer["algorithm"] | {"name": name}, "algorithm."
     )
@@ -101,8 +102,21 @@ def naming_files(*given: Layer) -> Iterator[None]:
 
 def to_yaml(settings: RunSettings) -> str:
     text, yaml = io.StringIO(), YAML()
-    yaml.dump(settings.model_dump(mode="json"), text)
+    yaml.dump(_without(settings.model_dump(mode="json"), settings.algorithm.unused), text)
     return text.getvalue()
+
+
+def _unused(name: str) -> frozenset[str]:
+    return registry.entry(name).settings.unused
+
+
+def _without(layer: Layer, keys: frozenset[str]) -> Layer:
+    return {
+        section: {key: v for key, v in values.items() if f"{section}.{key}" not in keys}
+        if isinstance(values, dict)
+        else values
+        for section, values in layer.items()
+    }
 
 
 def _algorithm_name(layer: Layer) -> str:
@@ -121,7 +135,7 @@ def _for_algorithm(preset: Layer, name: str) -> Layer:
     kept = {
         key: value
         for key, value in preset["algorithm"].items()
-        if key in new and new[key].default == old[key].default
+        if key in new and (new[key].default == old[key].default or key == "hidden")
     }
     return preset | {"algorithm": kept | {"name": name}}
 

@@ -41,12 +41,14 @@ def replay_site(
 
     `node` is this machine's address in a cluster, whose workers could not reach its loopback.
     """
-    replay, schema = settings.replay, spaces.transition_schema()
-    batch_bytes = settings.algorithm.batch_size * wire.row_bytes(schema)
-    if settings.algorithm.batch_size > wire.MAX_ROWS_PER_CALL or batch_bytes > wire.MAX_REPLY_BYTES:
-        raise BadInput(
-            f"a batch of {batch_bytes / 1e6:,.0f} MB is too big: lower algorithm.batch_size"
-        )
+    replay, schema = settings.replay, settings.algorithm.columns(spaces)
+    rounds = settings.algorithm.rounds()
+    rows, key = (
+        (rounds.size, "round_steps") if rounds else (settings.algorithm.batch_size, "batch_size")
+    )
+    size = rows * wire.row_bytes(schema)
+    if rows > wire.MAX_ROWS_PER_CALL or size > wire.MAX_REPLY_BYTES:
+        raise BadInput(f"a batch of {size / 1e6:,.0f} MB is too big: lower algorithm.{key}")
     with contextlib.ExitStack() as stack:
         make_server = None
         server: rpc.Endpoint | InProcess
@@ -55,7 +57,12 @@ def replay_site(
                 raise BadInput("--local keeps the table in its own process: drop replay.address")
             server = _outside_endpoint(replay.address, replay.token_file, replay.tls_certificate)
         else:
-            require_room(schema, replay.capacity, replay.priority_exponent > 0, settings.steps)
+            require_room(
+                schema,
+                1 if rounds else replay.capacity,
+                replay.priority_exponent > 0,
+                settings.steps,
+            )
             server = InProcess(Replay())
         if not (local or replay.address):
             tls = None

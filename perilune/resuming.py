@@ -25,6 +25,8 @@ FIXED = {
         for key in (
             *("name", "hidden", "layer_norm", "twin_critics", "dueling", "initial_temperature"),
             "image_features",
+            "baseline",
+            "normalize_rewards",
             *("gamma", "n_step", "reward_scale", "reward_clip", "normalize_observations"),
         )
     ),

@@ -8,6 +8,7 @@ import importlib
 import importlib.util
 import os
 import sys
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -25,10 +26,13 @@ if TYPE_CHECKING:
     from replay_server.service import ReplayServer
 
 
-def worker(settings: RunSettings, *arguments: Any) -> "Worker":
+def worker(settings: RunSettings, spaces: Spaces, *arguments: Any) -> "Worker":
     ours = ALGORITHMS.get(settings.algorithm.name)  # a user's would import torch
     collector = load(f"actors.{ours.collector if ours else registry.TRANSITIONS}")
-    return load("actors.worker:Worker")(collector, settings, *arguments)
+    if ours and ours.lends:
+        copy = load(f"learner.algorithms.{ours.update}")(settings.algorithm, spaces)
+        collector = partial(collector, getattr(copy, ours.lends))
+    return load("actors.worker:Worker")(collector, settings, spaces, *arguments)
 
 
 def evaluator(*arguments: Any) -> "Evaluator":

@@ -23,7 +23,10 @@ def bottleneck(ledger: "Ledger") -> str:
         return "evaluator"
     if not rates or not ledger.losses:
         return "warm-up"
-    if ledger.settings.replay.updates_per_step and rates["learner_waiting"] < _FED:
+    turns = ledger.settings.algorithm.rounds()  # then each side waits while the other works
+    if ledger.settings.replay.updates_per_step and rates["learner_waiting"] < (
+        0.5 if turns else _FED
+    ):
         return "learner"
     return "environments" if rates["workers_waiting"] < _MOSTLY else "replay"
 
@@ -49,7 +52,7 @@ def automatic_count(ledger: "Ledger") -> int:
 def advice(ledger: "Ledger") -> str:
     limit, ratio = bottleneck(ledger), ledger.settings.replay.updates_per_step
     if limit == "warm-up":
-        return "Workers are filling the replay buffer, and learning has not begun."
+        return "Workers are collecting the first rows, and learning has not begun."
     if limit == "evaluator":
         return "The learner waits for evaluations. More workers would not help."
     if limit == "replay":
@@ -57,7 +60,7 @@ def advice(ledger: "Ledger") -> str:
     if limit == "learner":
         needed = workers_needed(ledger)
         fewer = f", and {needed} would do" if needed < ledger.workers else ""
-        return f"The learner is busy all the time. More workers would not help{fewer}."
+        return f"The learner sets the pace. More workers would not help{fewer}."
     if ledger.cores_are_busy:
         return "Environments set the pace, but every core is busy. More workers would not help."
     if not ratio:

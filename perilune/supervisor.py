@@ -208,7 +208,7 @@ class Supervisor:
         counters.updates = totals.updates
         store, prefill = self._start.checkpoints, prefill_rows(self._settings, self._spaces)
         stats = self._site.keeper.restore(store, counters, self._display.warn, prefill)
-        if before is not None:
+        if before is not None and not self._settings.algorithm.rounds():
             unseen = stats.env_steps - before.env_steps  # taken since the last poll
             lost = max(before.end_id + unseen - stats.end_id, before.rows - stats.rows, 0)
             totals.rows_lost += lost

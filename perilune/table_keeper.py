@@ -1,6 +1,7 @@
 """The supervisor's side of the replay server: it sets the table up, watches it and saves it."""
 
 import contextlib
+import math
 import uuid
 from collections.abc import Callable, Iterable
 
@@ -12,7 +13,7 @@ from perilune_core.arrays import Arrays, row_count
 from perilune_core.settings import RunSettings
 from perilune_core.spaces import Spaces
 from replay_server import wire
-from replay_server.client import Connection
+from replay_server.client import Connection, InProcess
 from replay_server.rpc import Unavailable
 from replay_server.stubs import replay_pb2 as pb
 
@@ -24,12 +25,13 @@ class TableKeeper:
         self, connection: Connection, settings: RunSettings, spaces: Spaces, credit_seconds: float
     ) -> None:
         self._call, self._id = connection, pb.TableId(id=uuid.uuid4().hex)
-        self._rows_per_part = wire.rows_per_part(spaces.transition_schema())
+        schema, rounds = settings.algorithm.columns(spaces), settings.algorithm.rounds()
+        self._rows_per_part = wire.rows_per_part(schema)
         replay = settings.replay
         self._request = pb.CreateTableRequest(
             id=self._id.id,
-            schema=wire.schema_message(spaces.transition_schema()),
-            capacity=replay.capacity,
+            schema=wire.schema_message(schema),
+            capacity=1 if rounds else replay.capacity,
             priority_exponent=replay.priority_exponent,
             seed=settings.seed,
             limits=pb.Limits(
@@ -40,6 +42,15 @@ class TableKeeper:
                 credit_seconds=credit_seconds,
             ),
         )
+        if rounds:
+            limits = self._request.limits
+            limits.queue, limits.round_size, limits.max_round_lag = True, rounds.size, rounds.lag
+            limits.work_is_steps, limits.paced = (
+                not rounds.episodes,
+                not isinstance(connection, InProcess),
+            )
+            if rounds.episodes:  # were a late share handed out again, short episodes would win
+                limits.credit_seconds = math.inf
         self._request.schema.gamma = settings.algorithm.gamma
         self._request.schema.reward_clip = settings.algorithm.reward_clip or 0
 

@@ -35,6 +35,9 @@ class Trial:
     def _run(self, settings: RunSettings, spaces: Spaces) -> Generator[None, None, None]:
         findings = yield from roles.load("actors.inspection:inspect")(settings.env, spaces)
         self._news = vars(findings)
+        if settings.algorithm.rounds():  # its learner and its workers take turns
+            self._news["updates_per_second"] = None
+            return
 
         free = {"capacity": _ROWS, "warmup_steps": 0, "updates_per_step": None, "prefill": None}
         replay = settings.replay.model_copy(update=free | {"max_policy_lag": 32})

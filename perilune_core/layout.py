@@ -113,6 +113,10 @@ class Layout:
     def empty(self, count: int) -> Arrays:
         return {name: np.empty((count, *c.shape), c.dtype) for name, c in self.columns.items()}
 
+    def of(self, rows: Arrays, side: str) -> Arrays:
+        """Its columns among a table's rows. `side` is "" or "next_"."""
+        return {name: rows[side + name] for name in self.columns if side + name in rows}
+
     def put(self, rows: Arrays, at: int | slice, observation: Any) -> None:
         """Store one observation at an index, or a batch in a slice. The mask is left as it is."""
         if self.is_box:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from perilune_core import convolution
 from perilune_core.arrays import Array, Arrays, within
 from perilune_core.errors import BadInput
 from perilune_core.layout import MASK_KEY, Layout
-from perilune_core.spaces import actions_from
+from perilune_core.spaces import Actions, actions_from
 from perilune_core.weights import Weights
 
 LOG_STD_RANGE = (-20.0, 2.0)
@@ -53,6 +54,7 @@ class Policy:
         self.actions = actions_from(within("action", weights.arrays))
         self._scaling = within("observation", weights.arrays)
         self._actor = Network(within("actor", weights.arrays))
+        self._log_std = weights.arrays.get("log_std")
         self._encode = _encoder(self.layout, weights.arrays, encoder)
 
     def act(self, observation: Any, action_mask: ArrayLike | None = None) -> Array:
@@ -84,14 +86,23 @@ class Policy:
 
     def best(self, inputs: Inputs) -> Array:
         """The deterministic actions, in the network's units."""
-        output = self.output(inputs)
-        if self.head == "greedy":
-            return output.argmax(-1)
-        return np.tanh(output[:, : self.actions.size])
+        return self.choice(self._actor(inputs.features), inputs.mask)
+
+    def choice(self, output: Array, mask: Array | None) -> Array:
+        if self.head.startswith("tanh"):
+            return np.tanh(output[:, : self.actions.size])
+        if self.head == "gaussian":
+            return self.within_bounds(output)
+        return _largest(self.actions, output if mask is None else np.where(mask, output, -np.inf))
+
+    def within_bounds(self, actions: Array) -> Array:
+        return self.actions.features(actions) if self.head == "gaussian" else actions
 
     def sample(self, inputs: Inputs, rng: np.random.Generator) -> tuple[Array, Array]:
-        """A tanh-Gaussian policy's random actions, and their log-densities."""
-        output, size = self.output(inputs), self.actions.size
+        """A stochastic policy's random actions, and their log-densities."""
+        output, size = self._actor(inputs.features), self.actions.size
+        if self.head != "tanh-gaussian":
+            return draw(self.actions, output, inputs.mask, self._log_std, rng)
         mean, log_std = output[:, :size], output[:, size:].clip(*LOG_STD_RANGE)
         noise = rng.standard_normal(mean.shape, np.float32)
         raw = mean + noise * np.exp(log_std)
@@ -99,9 +110,29 @@ class Policy:
         log_density = -0.5 * (noise**2 + math.log(2 * math.pi)) - log_std - log_slope
         return np.tanh(raw), log_density.sum(-1)
 
-    def output(self, inputs: Inputs) -> Array:
-        output = self._actor(inputs.features)
-        return output if inputs.mask is None else np.where(inputs.mask, output, -np.inf)
+
+def draw(
+    actions: Actions,
+    output: Array,
+    mask: Array | None,
+    log_std: Array | None,
+    rng: np.random.Generator,
+) -> tuple[Array, Array]:
+    """From Gaussians, not yet clipped, or without `log_std` from categoricals."""
+    if log_std is not None:
+        noise = rng.standard_normal(output.shape, np.float32)
+        log_scale = log_std.sum() + len(log_std) * math.log(2 * math.pi) / 2
+        return output + noise * np.exp(log_std), -0.5 * (noise * noise).sum(1) - log_scale
+    logits, starts = output if mask is None else np.where(mask, output, -np.inf), actions.edges[:-1]
+    chosen = _largest(actions, logits + rng.gumbel(size=logits.shape))
+    taken = logits[np.arange(len(logits))[:, None], chosen.reshape(len(logits), -1) + starts]
+    return chosen, (taken - np.logaddexp.reduceat(logits, starts, axis=1)).sum(1)
+
+
+def _largest(actions: Actions, scores: Array) -> Array:
+    if actions.kind == "discrete":
+        return scores.argmax(1)
+    return np.stack([scores[:, a:b].argmax(1) for a, b in pairwise(actions.edges)], axis=1)
 
 
 def _encoder(
@@ -128,16 +159,23 @@ class Critic:
         self._actor = Network(within("actor", weights.arrays))
         arrays = within("critic", weights.arrays)
         self._critics = Network(arrays) if arrays else None
+        self._width = arrays["0.weight"].shape[-2] if arrays else 0
+        self._actions = actions_from(within("action", weights.arrays))
         self.exists = bool(arrays) or weights.head == "greedy"
         self._reward_scale = float(weights.arrays["reward_scale"])
         self.gamma = float(weights.arrays["gamma"])
         self.reward_clip = float(weights.arrays.get("reward_clip", math.inf))
         self.temperature = float(weights.arrays.get("temperature", 0.0)) / self._reward_scale
+        # Whether it values the policy with its randomness, and not the deterministic one.
+        self.values_sampling = bool(self.temperature) or (
+            self.exists and weights.head in ("gaussian", "categorical")
+        )
 
     def __call__(self, features: Array, actions: Array) -> Array:
         if self._critics is None:  # a greedy policy's actor is its critic
             values = self._actor(features)[np.arange(len(actions)), actions]
         else:
-            inputs = np.concatenate([features, actions], axis=-1)
-            values = self._critics(inputs).mean(0)[:, 0]
+            if features.shape[1] < self._width:  # or else it values states
+                features = np.concatenate([features, self._actions.features(actions)], axis=-1)
+            values = self._critics(features).mean(0)[:, 0]
         return values.astype(np.float64) / self._reward_scale

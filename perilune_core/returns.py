@@ -22,9 +22,22 @@ def n_step_windows(
     return total, weight, end
 
 
+def lambda_returns(
+    reward: Array, discount: Array, next_value: Array, last: Array, lam: float
+) -> Array:
+    """G_t = r_t + discount_t ((1 - λ) V_{t+1} + λ G_{t+1}), with G = V after a step marked `last`.
+
+    λ = 0 is TD(0). λ = 1 is the n-step return up to the mark, or Monte Carlo at an episode's end.
+    """
+    carried = np.where(last, 0.0, lam)
+    own, passed = reward + discount * (1 - carried) * next_value, discount * carried
+    returns, following = [], 0.0
+    for gain, share in zip(own[::-1].tolist(), passed[::-1].tolist(), strict=True):
+        returns.append(following := gain + share * following)
+    return np.array(returns[::-1])
+
+
 def discounted_returns(rewards: Array, gamma: float) -> Array:
     """G_t = r_t + γ G_{t+1}, with nothing after the last step."""
-    returns, following = np.empty(len(rewards)), 0.0
-    for t, reward in reversed(list(enumerate(rewards.tolist()))):
-        returns[t] = following = reward + gamma * following
-    return returns
+    nothing = np.zeros(len(rewards))
+    return lambda_returns(rewards, nothing + gamma, nothing, nothing, 1.0)

@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import (
     AfterValidator,
@@ -14,6 +14,9 @@ from pydantic import (
     StringConstraints,
     model_validator,
 )
+
+from perilune_core.arrays import Schema
+from perilune_core.spaces import Spaces
 
 MAX_WORKERS = 1024
 
@@ -108,8 +111,19 @@ class ExplorationSettings(Section):
         return self
 
 
+class Rounds(NamedTuple):
+    """How the rows of an algorithm that uses each of them once are collected."""
+
+    size: int  # the work in a round, or 0 where each chunk is used as it comes
+    episodes: int = 0  # in one piece of work, which share their start; 0 where that is a step
+    lag: int = 0  # the rounds by which a row's policy may trail
+    steps_each: int = 0  # of each environment in a chunk, where there are no rounds
+
+
 class AlgorithmSettings(Section):
     """What the runtime itself needs to know of any algorithm."""
+
+    unused: ClassVar[frozenset[str]] = frozenset()  # keys that it would ignore, and so refuses
 
     name: str
     gamma: Fraction = 0.99
@@ -126,6 +140,14 @@ class AlgorithmSettings(Section):
     reward_clip: Positive | None = None
     normalize_observations: bool = False
     exploration: ExplorationSettings = ExplorationSettings()
+
+    def columns(self, spaces: Spaces) -> Schema:
+        """Of the rows that its workers send."""
+        return spaces.transition_schema()
+
+    def rounds(self) -> Rounds | None:
+        """None if its rows are replayed from a ring."""
+        return None
 
 
 class UsersAlgorithmSettings(AlgorithmSettings):
@@ -214,7 +236,7 @@ class RunSettings(Section):
     metrics: MetricsSettings = MetricsSettings()
 
     def envs_per_worker(self, workers: int | None = None) -> int:
-        """Under a replay ratio the workers share `workers.envs`, so episodes end just as often."""
+        """Unless the ratio is off they share `workers.envs`, so episodes end just as often."""
         sharing = (workers or self.workers.count or 1) if self.replay.updates_per_step else 1
         return -(-self.workers.envs // sharing)
 

@@ -13,6 +13,13 @@ class Actions:
     kind: ClassVar[str]
     size: int  # of the network's output that chooses one
     column: Column
+    edges: Array  # where each choice's outputs begin, and where the last end
+
+    def features(self, actions: Array) -> Array:
+        """As a critic takes them: one-hot."""
+        features = np.zeros((len(actions), self.size), np.float32)
+        np.put_along_axis(features, actions.reshape(len(actions), -1) + self.edges[:-1], 1, axis=1)
+        return features
 
     def to_env(self, actions: Array) -> Array:
         """From a batch in the network's units to one in the environment's."""
@@ -43,6 +50,9 @@ class ContinuousActions(Actions):
         self._whole = low.dtype.kind != "f"
         self._centre, self._radius = low / 2 + high / 2, high / 2 - low / 2 + self._whole / 2
         self._unit = low.ndim == 1 and not self._whole and (low == -1).all() and (high == 1).all()
+
+    def features(self, actions: Array) -> Array:
+        return actions.clip(-1, 1)
 
     def to_env(self, actions: Array) -> Array:
         if self._unit:
@@ -75,7 +85,7 @@ class DiscreteActions(Actions):
 
     def __init__(self, size: int, start: int = 0, dtype: Any = np.int64) -> None:
         self.size, self.start, self._dtype = size, start, dtype
-        self.column = Column("int32", choices=size)
+        self.column, self.edges = Column("int32", choices=size), np.array([0, size])
 
     def to_env(self, actions: Array) -> Array:
         return (actions.astype(np.int64) + self.start).astype(self._dtype, copy=False)
@@ -100,6 +110,7 @@ class FactoredActions(Actions):
     def __init__(self, sizes: Array, starts: Array) -> None:
         self.sizes, self.starts, self.size = sizes, starts, int(sizes.sum())
         self.column = Column("int32", (sizes.size,), choices=int(sizes.max()))
+        self.edges = np.append(0, sizes.cumsum())
 
     def to_env(self, actions: Array) -> Array:
         return (actions.reshape(-1, *self.sizes.shape) + self.starts).astype(self.starts.dtype)

@@ -110,3 +110,14 @@ class Reader:
         reply: pb.SampleReply = self._call("Sample", request)
         self._on_server.CopyFrom(reply.version)  # a restarted server has none
         return Sampled(reply.batches, wire.get_arrays(reply.rows), reply.env_steps)
+
+    def take_round(self, weights: Weights, update: int) -> tuple[Arrays, int]:
+        """Publish, and wait a little for a queue's next rows and the steps that they stand for."""
+        request = pb.SampleRequest()
+        version = pb.Version(incarnation=self._incarnation, update=update)
+        if version != self._on_server:
+            request.weights.version.CopyFrom(version)
+            request.weights.head = weights.head
+            wire.put_arrays(request.weights.arrays, weights.arrays)
+        _, rows, env_steps = self.sample(request)
+        return rows, env_steps

@@ -1,5 +1,6 @@
 """What the replay service does with each message. Nothing here waits or knows the transport."""
 
+import copy
 import json
 import math
 import time
@@ -12,6 +13,7 @@ from perilune_core import seeds
 from perilune_core.errors import BadInput
 from replay_server import wire
 from replay_server.limiter import Limiter
+from replay_server.queue import Queue
 from replay_server.rpc import Malformed, Refused
 from replay_server.samplers import Prioritised
 from replay_server.stubs import replay_pb2 as pb
@@ -29,7 +31,7 @@ class _Tenant:
     id: str
     schema: pb.Schema
     table: RingTable
-    limiter: Limiter
+    limiter: Limiter | Queue
     sequences: dict[str, int]
     weights: pb.Weights = field(default_factory=pb.Weights)
     open: bool = False
@@ -62,14 +64,18 @@ class Replay:
         if (count or steps) and not request.sequence:
             raise Malformed("sequence counts from 1")
         if request.sequence > run.sequences.get(request.writer, 0):
-            run.table.insert(rows)
-            run.limiter.settle(request.writer, steps)
+            ahead: int | None = 0
+            if isinstance(run.limiter, Queue):
+                ahead = run.limiter.insert(request.writer, rows, steps)
+            else:
+                run.table.insert(rows)
+                run.limiter.settle(request.writer, steps)
             run.sequences.pop(request.writer, None)  # so that the order is that of last use
             run.sequences[request.writer] = request.sequence
             if len(run.sequences) > REMEMBERED_WRITERS:
                 del run.sequences[next(iter(run.sequences))]
-            if steps and request.version.incarnation:
-                run.lag = max(0, run.limiter.applied - request.version.update)
+            if steps and request.version.incarnation and ahead is not None:
+                run.lag = max(0, run.limiter.applied + ahead - request.version.update)
                 run.max_lag = max(run.max_lag, run.lag)
         return self.grant(request)
 
@@ -87,6 +93,15 @@ class Replay:
         return reply
 
     def Sample(self, request: pb.SampleRequest) -> pb.SampleReply:
+        if queue := self._queue_for(request):
+            rows, env_steps = queue.take()
+            if sum(array.nbytes for array in rows.values()) > wire.MAX_REPLY_BYTES:
+                raise Malformed("a round does not fit in one reply: make the rounds smaller")
+            reply = pb.SampleReply(
+                batches=1 if rows else 0, env_steps=env_steps, version=self._open().weights.version
+            )
+            wire.put_arrays(reply.rows, rows)
+            return reply
         run, (batches, env_steps) = self._open(), self._allowance(request)
         if request.HasField("priorities"):
             run.table.prioritise(*wire.get_priorities(request.priorities))
@@ -98,6 +113,8 @@ class Replay:
 
     def can_fill(self, request: pb.SampleRequest) -> bool:
         """Whether waiting would bring this request nothing more."""
+        if queue := self._queue_for(request):
+            return queue.can_fill()
         batches, env_steps = self._allowance(request)
         return batches == request.batches or env_steps >= request.until_steps
 
@@ -108,6 +125,8 @@ class Replay:
             raise Malformed("the weights hold a NaN")
         old = run.weights.version
         if (new.incarnation, new.update) > (old.incarnation, old.update):
+            if isinstance(run.limiter, Queue):
+                run.limiter.published(new.update, by_new_learner=new.incarnation > old.incarnation)
             run.weights, run.limiter.applied = request, new.update
         return pb.Nothing()
 
@@ -140,7 +159,11 @@ class Replay:
         except (ValueError, TypeError, KeyError) as error:
             raise Malformed(f"cannot make this table: {error}") from error
         self._tenant = _Tenant(
-            request.id, request.schema, table, Limiter(limits, state), dict(state.sequences)
+            request.id,
+            request.schema,
+            table,
+            (Queue if limits.queue else Limiter)(limits, state),
+            dict(state.sequences),
         )
         return self.GetStats(pb.TableId(id=request.id))
 
@@ -174,7 +197,7 @@ class Replay:
         return pb.Stats(
             open=run.open,
             capacity=run.table.capacity,
-            rows=len(run.table),
+            rows=run.limiter.rows if isinstance(run.limiter, Queue) else len(run.table),
             end_id=run.table.end_id,
             env_steps=run.limiter.steps,
             updates=run.limiter.applied,
@@ -211,8 +234,18 @@ class Replay:
             wire.put_priorities(reply.priorities, ids, priorities)
         return reply
 
+    def _queue_for(self, request: pb.SampleRequest) -> Queue | None:
+        """Also publishes the weights that the request carries, once."""
+        limiter = self._open().limiter
+        self._require_current(request.incarnation)
+        if request.HasField("weights"):
+            self.Publish(copy.copy(request.weights))
+            request.ClearField("weights")
+        return limiter if isinstance(limiter, Queue) else None
+
     def _allowance(self, request: pb.SampleRequest) -> tuple[int, int]:
         run = self._open()
+        assert isinstance(run.limiter, Limiter)
         self._require_current(request.incarnation)
         if not (request.batches and request.batch_size and 0 <= request.importance_exponent <= 1):
             raise Malformed("ask for at least one row, with an importance exponent in [0, 1]")

@@ -62,6 +62,8 @@ class ReplayServer:
         deadline = self._for_credit.admit(request.wait_seconds)
         reply: pb.InsertReply = self._timed("Insert", request)
         self._for_rows.wake()
+        if not request.credit_wanted:  # a share has come free
+            self._for_credit.wake()
         request.ClearField("rows")  # they are stored, and the wait may be long
         while request.credit_wanted and not reply.credit and await self._for_credit.wait(deadline):
             reply = self._replay.grant(request)
@@ -69,6 +71,8 @@ class ReplayServer:
 
     async def _sample(self, request: pb.SampleRequest) -> Any:
         deadline = self._for_rows.admit(request.wait_seconds)
+        if request.HasField("weights"):
+            self._for_credit.wake()  # they run once `can_fill` has published
         while not self._replay.can_fill(request) and await self._for_rows.wait(deadline):
             pass
         return self._timed("Sample", request)

@@ -17,7 +17,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from prometheus_client.parser import text_string_to_metric_families
 
-from perilune import api, config, control, layers
+from perilune import api, config, control, layers, registry
 from perilune.run_folder import RunFolder, read_json
 from perilune_core.arrays import Column, under
 from perilune_core.normalizer import Normalizer
@@ -40,6 +40,15 @@ SMALL = (
     "evaluation.every_steps=1000",
     "evaluation.episodes=4",
 )
+ROUNDS = {
+    "ppo": {"round_steps": 256, "epochs": 4, "learning_rate": 3e-3},
+    "a2c": {"round_steps": 40, "learning_rate": 5e-3},
+    "a3c": {"t_max": 5, "learning_rate": 5e-3},
+    "reinforce": {"round_episodes": 4},
+    "actor-critic": {"round_steps": 40, "learning_rate": 5e-3},
+    "grpo": {"group_size": 4, "epochs": 2},
+    "es": {"round_pairs": 12},
+}
 
 
 def toy_settings(toy, *sets):
@@ -52,9 +61,17 @@ def toy_command(toy, out, *sets):
     return ["train", "--env", f"{TOYS}:{toy}", "--out", str(out), *overrides]
 
 
+def small_for(algorithm):
+    small = layers.flatten(layers.from_overrides(SMALL))
+    if algorithm not in ROUNDS:
+        return small
+    small = {k: v for k, v in small.items() if k not in registry.entry(algorithm).settings.unused}
+    return small | {f"algorithm.{key}": value for key, value in ROUNDS[algorithm].items()}
+
+
 def quick_run(env, out, steps, settings=(), **options):
     """A small run in this process."""
-    small = layers.flatten(layers.from_overrides(SMALL)) | dict(settings)
+    small = small_for(options.get("algorithm")) | dict(settings)
     return api.train(
         env=env, out=out, steps=steps, settings=small, local=True, quiet=True, **options
     )

@@ -57,12 +57,12 @@ class Adam(nn.Module):
             gradients = [gradient * share for gradient in gradients]
         self.steps += 1
         torch._fused_adam_(
-            self._moved, gradients, self._shaped(self.mean), self._shaped(self.square), [],
+            self._moved, gradients, self.shaped(self.mean), self.shaped(self.square), [],
             [self.steps] * len(gradients), lr=self.rate, beta1=0.9, beta2=0.999, eps=1e-8,
             weight_decay=0.0, amsgrad=False, maximize=False,
         )  # fmt: skip
 
-    def _shaped(self, flat: Tensor) -> list[Tensor]:
+    def shaped(self, flat: Tensor) -> list[Tensor]:
         pieces = flat.split_with_sizes([each.numel() for each in self._moved])
         return [piece.view_as(each) for piece, each in zip(pieces, self._moved, strict=True)]
 

@@ -3,10 +3,11 @@
 import torch
 from torch import Tensor, nn
 
+from perilune_core.arrays import Array
 from perilune_core.errors import RunFailed
 from perilune_core.networks.encoders import Encoder
 
-from ..algorithms.algorithm import Algorithm, Transitions
+from ..algorithms.algorithm import Algorithm
 from ..algorithms.optimizer import Adam
 
 
@@ -22,12 +23,13 @@ class Encoding(nn.Module):
     def update(
         self, algorithm: Algorithm, fields: dict[str, Tensor], phase: int
     ) -> dict[str, Tensor]:
-        with torch.no_grad():
-            next_features = self._encoded(fields, "next_")
+        plain = {name: field for name, field in fields.items() if "image." not in name}
+        if "next_observation" in fields:
+            with torch.no_grad():
+                plain["next_observation"] = self._encoded(fields, "next_")
         encoded = self._encoded(fields, "")
         features = encoded.detach().requires_grad_(encoded.requires_grad)
-        plain = {name: field for name, field in fields.items() if "image." not in name}
-        batch = Transitions(**plain | {"observation": features, "next_observation": next_features})
+        batch = algorithm.Batch(**plain | {"observation": features})
         results = algorithm.update(batch, phase)
         if encoded.requires_grad:
             if features.grad is None:
@@ -40,6 +42,11 @@ class Encoding(nn.Module):
             )
             self.optimizer.step(list(gradients))
         return results
+
+    @torch.no_grad()
+    def features(self, flat: Array, images: list[Array], device: torch.device) -> Array:
+        tensors = [torch.tensor(each, device=device) for each in (flat, *images)]
+        return self.encoder(tensors[0], tensors[1:]).cpu().numpy()
 
     def _encoded(self, fields: dict[str, Tensor], side: str) -> Tensor:
         images = [field for name, field in fields.items() if name.startswith(f"{side}image.")]

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from perilune_core import machine
 from perilune_core.arrays import Arrays, row_count
+from perilune_core.layout import Layout
 from perilune_core.networks.mlp import Mlp
 from perilune_core.settings import LearnerSettings
 
@@ -59,6 +60,8 @@ class Engine:
         if encoding:
             algorithm.add_module("encoding", encoding)  # so that its state is the algorithm's
         self.algorithm = algorithm.to(self.device)
+        self._optimizers = [each for each in algorithm.modules() if isinstance(each, Adam)]
+        self._state = algorithm.state_dict()  # which an update changes only in place
         self.phase = 0
         self.losses: dict[str, Tensor] = {}
 
@@ -67,11 +70,12 @@ class Engine:
         if self.precision == "auto":
             mixed = not gpu and not settings.plain and machine.has_bfloat16()
             self.precision = "bfloat16" if mixed else "float32"
+        replayed = algorithm.Batch is Transitions  # others need the very policy that acted
         for network in networks:
             network.wide_dtype = torch.bfloat16 if self.precision == "bfloat16" else None
             network.fused = not gpu and not settings.plain
             network.skips_dormant = (
-                network.fused and settings.skip_dormant and network.can_skip_dormant
+                network.fused and settings.skip_dormant and replayed and network.can_skip_dormant
             )
 
         sizes = [math.prod(shape) for network in networks for shape in network.shapes]
@@ -86,8 +90,17 @@ class Engine:
         captured = captured and (not encoding or (gpu and encoding.encoder.capturable))
         self._capture = (launch.graphed if gpu else launch.taped) if captured else launch.plain
         self._per_launch = UPDATES_PER_LAUNCH[self.device.type]
-        self._launches: dict[tuple[int, int], tuple[Tensor, launch.Launch]] = {}
+        self._launches: dict[tuple[Any, ...], tuple[Tensor, launch.Launch]] = {}
         self._fields: dict[str, _Field] = {}
+
+    def inputs(self, layout: Layout, rows: Arrays, side: str, normalizer: Arrays) -> Arrays:
+        """The fields of a batch that hold its observations. `side` is "" or "next_"."""
+        columns = layout.of(rows, side)
+        fields = {f"{side}observation": layout.flat(columns, normalizer)}
+        for name in layout.images:
+            assert self.encoding
+            fields[side + name] = self.encoding.encoder.prepared(columns[name])
+        return fields
 
     def pack(self, batches: Arrays) -> Tensor:
         """Lay each batch's bytes end to end, so that one copy feeds an update. Any thread."""
@@ -111,15 +124,16 @@ class Engine:
         errors, done = [], 0
         while done < len(packed):
             count = self._per_launch if len(packed) - done >= self._per_launch else 1
-            if (self.phase, count) not in self._launches:
-                self._launches[self.phase, count] = self._prepare(self.phase, count, packed)
-            inputs, updates = self._launches[self.phase, count]
+            key = (self.phase, count, *(field.shape for field in self._fields.values()))
+            if key not in self._launches:
+                self._launches[key] = self._prepare(self.phase, count, packed)
+            inputs, updates = self._launches[key]
             inputs.copy_(packed[done : done + count], non_blocking=True)
             self.losses |= updates()
-            errors.append(self.losses.pop("error").abs())
+            errors += [self.losses.pop("error").abs()] if "error" in self.losses else []
             self.phase = (self.phase + count) % self.algorithm.period
             done += count
-        return torch.cat(errors).mean(1)
+        return torch.cat(errors).mean(1) if errors else torch.empty(0)
 
     def _prepare(self, phase: int, count: int, packed: Tensor) -> tuple[Tensor, launch.Launch]:
         precision = next(self.algorithm.parameters()).dtype
@@ -136,20 +150,19 @@ class Engine:
                 fields = {name: unpacked(row, field) for name, field in self._fields.items()}
                 results = self._update(fields, (phase + offset) % self.algorithm.period)
                 losses |= {name: value.detach() for name, value in results.items()}
-                errors.append(losses["error"])
-            return losses | {"error": torch.stack(errors)}
+                errors += [losses["error"]] if "error" in losses else []
+            return losses | ({"error": torch.stack(errors)} if errors else {})
 
         return inputs, self._capture(updates)
 
     def _update(self, fields: dict[str, Tensor], phase: int) -> launch.Results:
         if self.encoding:
             return self.encoding.update(self.algorithm, fields, phase)
-        return self.algorithm.update(Transitions(**fields), phase)
+        return self.algorithm.update(self.algorithm.Batch(**fields), phase)
 
     def set_learning_rate(self, rate: float) -> None:
-        for module in self.algorithm.modules():
-            if isinstance(module, Adam):
-                module.set_rate(rate)
+        for optimizer in self._optimizers:
+            optimizer.set_rate(rate)
 
     def describe(self) -> dict[str, str | int]:
         gpu = self.device.type == "cuda"
@@ -157,7 +170,7 @@ class Engine:
         return {"device": device, "precision": self.precision, "threads": self.threads}
 
     def is_finite(self) -> bool:
-        tensors = [*self.algorithm.state_dict().values(), *self.losses.values()]
+        tensors = [*self._state.values(), *self.losses.values()]
         return bool(torch.stack([tensor.sum().float() for tensor in tensors]).isfinite().all())
 
     def state(self) -> Arrays:

@@ -120,7 +120,7 @@ class Priorities(_message.Message):
     def __init__(self, ids: _Optional[_Union[Array, _Mapping]] = ..., values: _Optional[_Union[Array, _Mapping]] = ...) -> None: ...
 
 class SampleRequest(_message.Message):
-    __slots__ = ("incarnation", "batches", "batch_size", "first_update", "until_steps", "importance_exponent", "priorities", "wait_seconds")
+    __slots__ = ("incarnation", "batches", "batch_size", "first_update", "until_steps", "importance_exponent", "priorities", "wait_seconds", "weights")
     INCARNATION_FIELD_NUMBER: _ClassVar[int]
     BATCHES_FIELD_NUMBER: _ClassVar[int]
     BATCH_SIZE_FIELD_NUMBER: _ClassVar[int]
@@ -129,6 +129,7 @@ class SampleRequest(_message.Message):
     IMPORTANCE_EXPONENT_FIELD_NUMBER: _ClassVar[int]
     PRIORITIES_FIELD_NUMBER: _ClassVar[int]
     WAIT_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    WEIGHTS_FIELD_NUMBER: _ClassVar[int]
     incarnation: int
     batches: int
     batch_size: int
@@ -137,7 +138,8 @@ class SampleRequest(_message.Message):
     importance_exponent: float
     priorities: Priorities
     wait_seconds: float
-    def __init__(self, incarnation: _Optional[int] = ..., batches: _Optional[int] = ..., batch_size: _Optional[int] = ..., first_update: _Optional[int] = ..., until_steps: _Optional[int] = ..., importance_exponent: _Optional[float] = ..., priorities: _Optional[_Union[Priorities, _Mapping]] = ..., wait_seconds: _Optional[float] = ...) -> None: ...
+    weights: Weights
+    def __init__(self, incarnation: _Optional[int] = ..., batches: _Optional[int] = ..., batch_size: _Optional[int] = ..., first_update: _Optional[int] = ..., until_steps: _Optional[int] = ..., importance_exponent: _Optional[float] = ..., priorities: _Optional[_Union[Priorities, _Mapping]] = ..., wait_seconds: _Optional[float] = ..., weights: _Optional[_Union[Weights, _Mapping]] = ...) -> None: ...
 
 class SampleReply(_message.Message):
     __slots__ = ("batches", "rows", "env_steps", "version")
@@ -165,18 +167,28 @@ class TableId(_message.Message):
     def __init__(self, id: _Optional[str] = ...) -> None: ...
 
 class Limits(_message.Message):
-    __slots__ = ("total_steps", "warmup_steps", "updates_per_step", "max_policy_lag", "credit_seconds")
+    __slots__ = ("total_steps", "warmup_steps", "updates_per_step", "max_policy_lag", "credit_seconds", "queue", "round_size", "max_round_lag", "work_is_steps", "paced")
     TOTAL_STEPS_FIELD_NUMBER: _ClassVar[int]
     WARMUP_STEPS_FIELD_NUMBER: _ClassVar[int]
     UPDATES_PER_STEP_FIELD_NUMBER: _ClassVar[int]
     MAX_POLICY_LAG_FIELD_NUMBER: _ClassVar[int]
     CREDIT_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    QUEUE_FIELD_NUMBER: _ClassVar[int]
+    ROUND_SIZE_FIELD_NUMBER: _ClassVar[int]
+    MAX_ROUND_LAG_FIELD_NUMBER: _ClassVar[int]
+    WORK_IS_STEPS_FIELD_NUMBER: _ClassVar[int]
+    PACED_FIELD_NUMBER: _ClassVar[int]
     total_steps: int
     warmup_steps: int
     updates_per_step: float
     max_policy_lag: int
     credit_seconds: float
-    def __init__(self, total_steps: _Optional[int] = ..., warmup_steps: _Optional[int] = ..., updates_per_step: _Optional[float] = ..., max_policy_lag: _Optional[int] = ..., credit_seconds: _Optional[float] = ...) -> None: ...
+    queue: bool
+    round_size: int
+    max_round_lag: int
+    work_is_steps: bool
+    paced: bool
+    def __init__(self, total_steps: _Optional[int] = ..., warmup_steps: _Optional[int] = ..., updates_per_step: _Optional[float] = ..., max_policy_lag: _Optional[int] = ..., credit_seconds: _Optional[float] = ..., queue: bool = ..., round_size: _Optional[int] = ..., max_round_lag: _Optional[int] = ..., work_is_steps: bool = ..., paced: bool = ...) -> None: ...
 
 class TableState(_message.Message):
     __slots__ = ("first_id", "end_id", "env_steps", "updates", "anchor_steps", "anchor_updates", "max_priority", "random_state", "sequences")

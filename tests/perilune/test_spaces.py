@@ -1,5 +1,7 @@
 """Every kind of space under every algorithm, through the Python API in this process."""
 
+from itertools import cycle
+
 import numpy as np
 import pytest
 from gymnasium.vector.utils import batch_space, iterate
@@ -7,19 +9,27 @@ from gymnasium.vector.utils import batch_space, iterate
 import perilune
 from perilune import registry
 from tests.spaces import ACTIONS, OBSERVATIONS, Anything, Masked, Signpost
-from tests.support import quick_run
+from tests.support import ROUNDS, quick_run
 
-KINDS = {"continuous": ["box", "scalar", "integers"], "discrete": ["discrete"]}
+KINDS = {
+    "continuous": ["box", "scalar", "integers"],
+    "discrete": ["discrete"],
+    "multi-discrete": ["multi-discrete", "multi-binary"],
+}
+IMAGES = ["grey", "floats-last", "nested"]
 MATRIX = [
-    (algorithm, observations, KINDS[entry.actions][index % len(KINDS[entry.actions])])
+    (algorithm, observations, actions)
     for algorithm, entry in registry.ALGORITHMS.items()
-    for index, observations in enumerate(name for name in OBSERVATIONS if name != "text")
+    for observations, actions in zip(
+        OBSERVATIONS, cycle(a for k in entry.actions for a in KINDS[k])
+    )
+    if observations != "text" and not (observations in IMAGES and algorithm in ("a3c", "es"))
 ]
 
 
 @pytest.mark.parametrize(("algorithm", "observations", "actions"), MATRIX)
 def test_it_trains_and_its_policy_takes_raw_observations(algorithm, observations, actions, out):
-    settings = {"algorithm.batch_size": 8, "replay.warmup_steps": 24}
+    settings = {} if algorithm in ROUNDS else {"algorithm.batch_size": 8, "replay.warmup_steps": 24}
     run = quick_run(lambda: Anything(observations, actions), out, 40, settings, algorithm=algorithm)
     assert run.summary["updates"] and not any(run.summary["restarts"].values())
     assert run.evaluations[-1]["return_mean"] == 5
@@ -36,7 +46,8 @@ def test_it_trains_and_its_policy_takes_raw_observations(algorithm, observations
     [
         ("text", "box", None, "TransformObservation"),
         ("scalar", "dict", None, "TransformAction"),
-        ("scalar", "multi-binary", "dqn", "multi-discrete"),
+        ("scalar", "multi-binary", "dqn", "multi-discrete: use --algorithm ppo or a2c"),
+        ("grey", "box", "es", "trains no encoder"),
         ("scalar", "discrete", "sac", "use --algorithm dqn"),
     ],
 )
