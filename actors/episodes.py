@@ -57,16 +57,30 @@ class _Flight:
         if within:
             episode.features.append(features)
             episode.actions.append(action)
-        observation, reward, terminated, truncated, info = self.env.step(env_action)
-        observe(self._layout, self.rows, 0, self.env, observation, info, terminated or truncated)
-        episode.rewards.append(np.asarray(reward, float).item())
-        episode.log_densities.append(log_density)
-        episode.terminated = bool(terminated)
-        episode.cut_short = bool(truncated and not terminated)
+        try:
+            observation, reward, terminated, truncated, info = self.env.step(env_action)
+        except Exception:
+            if within:
+                raise
+            episode.cut_short = True  # nothing promises that it can go on past its limit
+            return False
         # A wrapper counts its own steps, which under action repeat are more than ours.
         self._within = (bool(self._limits) or episode.length < FALLBACK_LIMIT) and all(
             (wrapper._elapsed_steps or 0) < limit for wrapper, limit in self._limits
         )
+        try:
+            observe(
+                self._layout, self.rows, 0, self.env, observation, info, terminated or truncated
+            )
+            require_finite("observation", self.rows.get("observation", 0))
+        except ValueError:
+            if self._within:
+                raise
+            truncated = True
+        episode.rewards.append(np.asarray(reward, float).item())
+        episode.log_densities.append(log_density)
+        episode.terminated = bool(terminated)
+        episode.cut_short = bool(truncated and not terminated)
         if within and (terminated or truncated or not self._within):
             episode.success = _succeeded(self.env, episode, info)
         more = self._within or len(episode.rewards) < episode.length + self._tail

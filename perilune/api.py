@@ -31,7 +31,7 @@ class Run:
     path: Path
     summary: Record
     evaluations: list[Record]
-    _encoder: str | None = None
+    _encoder: Code | None = None
 
     @property
     def status(self) -> str:
@@ -108,7 +108,8 @@ def resume(
 def _ended(folder: RunFolder, ending: launch.Ending) -> Run:
     if ending.signal:  # the run is saved, so the signal may now do what it would have done
         signal.raise_signal(ending.signal)
-    encoder = ending.settings.algorithm.encoder
+    name = ending.settings.algorithm.encoder
+    encoder = user_code.load(name) if name else None
     return Run(folder.path, read_json(folder.summary), folder.read_evaluations(), encoder)
 
 
@@ -116,6 +117,7 @@ def _changes(flags: dict[str, Any], settings: Mapping[str, Any] | None) -> Layer
     if hasattr(env := flags["env"], "step") and not isinstance(env, type):
         raise BadInput("every worker makes its own environment: give a function that returns one")
     given = {key: value for key, value in flags.items() if value is not None}
+    user_code.start_afresh()
     names: dict[str, Any] = {}
     return layers.merge(
         *(layers.from_keys(_named(each, names)) for each in (given, settings or {}))

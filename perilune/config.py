@@ -40,7 +40,7 @@ def resolve(preset: str | None, *given: Layer) -> tuple[RunSettings, Spaces]:
         chosen = preset or (registry.entry(named).preset if named else None)
         base = layers.from_preset(chosen) if chosen else {}
         env = _checked(EnvSettings, layers.merge(base, asked).get("env", {}), "env.")
-        spaces = read_spaces(env)
+        spaces = read_spaces(env, for_new_run=True)
         base = base or layers.from_preset(registry.DEFAULT_PRESETS[spaces.actions.kind])
         name = named or _algorithm_name(base)
         if reason := registry.misfit(name, spaces):
@@ -102,7 +102,9 @@ def naming_files(*given: Layer) -> Iterator[None]:
 
 def to_yaml(settings: RunSettings) -> str:
     text, yaml = io.StringIO(), YAML()
-    yaml.dump(_without(settings.model_dump(mode="json"), settings.algorithm.unused), text)
+    # JSON would turn an environment's keyword arguments into others: 0 as a key, or infinity.
+    layer = settings.model_dump(mode="json") | {"env": settings.env.model_dump()}
+    yaml.dump(_without(layer, settings.algorithm.unused), text)
     return text.getvalue()
 
 
@@ -125,7 +127,7 @@ def _algorithm_name(layer: Layer) -> str:
     try:
         registry.entry(name)
     except BadInput as error:
-        raise _BadSetting("algorithm.name", str(error)) from error
+        raise _BadSetting("algorithm.name", f"algorithm.name: {error}") from error
     return name
 
 

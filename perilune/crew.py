@@ -16,8 +16,9 @@ from perilune_core.reports import Role
 SLICE_SECONDS, MAX_SLICE_SECONDS, LOCAL_SLICE_STEPS = 0.4, 2.0, 100
 # In a large crew, workers get longer slices, so that the supervisor makes about this many calls.
 CALLS_PER_SECOND = 50
-# A process that has not begun by then may have no place.
-PLACEMENT_SECONDS = 3.0
+# A process that has not begun by then may have no place. Where only other jobs could be in its
+# way, it may just be slow to start, and gets longer.
+PLACEMENT_SECONDS, OVERDUE_SECONDS = 3.0, 15.0
 # Starting Python takes long when dozens of processes do it at once.
 SPAWN_SECONDS = 300.0
 IDLE_PING_SECONDS = 1.0
@@ -105,10 +106,13 @@ class Crew:
 
     def unplaced(self) -> list[Member]:
         """Those with no room in the cluster. Its autoscaler is told, and they wait unharmed."""
-        now, lacks = time.monotonic(), cache(self._runtime.lacks)
-        for member in self.members:
-            late = not member.identity and now - member.launched > PLACEMENT_SECONDS
-            member.lacks = lacks(member.role) if late else None
+        now, lacks, counted = time.monotonic(), cache(self._runtime.lacks), Counter[str]()
+        for member in reversed(self.members):
+            waited = 0 if member.identity else now - member.launched
+            what, certain = (waited > PLACEMENT_SECONDS and lacks(member.role)) or (None, 0)
+            counted[member.role] += what is not None
+            sure = counted[member.role] <= certain or waited > OVERDUE_SECONDS
+            member.lacks = what if sure else None
             member.heard = now if member.lacks else member.heard
         waiting = [member for member in self.members if member.lacks]
         self._runtime.request(sum(member.role == "worker" for member in waiting))

@@ -34,6 +34,7 @@ from perilune_core.settings import RunSettings
 from perilune_core.spaces import Spaces
 from replay_server.rpc import Endpoint
 from replay_server.stubs import replay_pb2 as pb
+from replay_server.table import require_room
 from replay_server.tokens import Tokens
 
 
@@ -78,7 +79,7 @@ def launch(
     settings, tokens, stop, local = ledger.settings, Tokens(), StopRequests(), session.local
     ledger.scale(settings.workers.count, settings.workers.auto)
     if local and (session.address or settings.workers.auto):
-        raise BadInput("--local is one process: it takes neither --address nor --workers auto")
+        raise BadInput("--local is one process: give no --address, and a number for --workers")
     ledger.on_cluster = session.joins_cluster
     if settings.learner.device == "cuda" and not ledger.on_cluster:
         _require_gpu()
@@ -86,11 +87,19 @@ def launch(
         lent_objects(settings)
     if not settings.evaluation.episodes and settings.stop_at_return is not None:
         raise BadInput("--stop-at-return needs evaluations: raise evaluation.episodes")
-    if not settings.workers.count and (local or settings.workers.auto):
-        raise BadInput("with no workers, rows come over gRPC: drop --local and --workers auto")
+    if not settings.workers.count and local:
+        raise BadInput("with no workers, rows come over gRPC: drop --local")
     imported = (
         0 if start.checkpoints.newest else sum(map(row_count, prefill_rows(settings, spaces)))
     )
+    if imported > settings.steps and not settings.replay.address:
+        replay = settings.replay
+        require_room(
+            spaces.transition_schema(),
+            replay.capacity,
+            replay.priority_exponent > 0,
+            imported + settings.steps,
+        )
     listener = Listener(session.on_evaluation, stop.ask)
     with contextlib.ExitStack() as stack:
         metrics = stack.enter_context(serve_metrics(folder.name, ledger))

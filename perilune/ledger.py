@@ -69,6 +69,8 @@ class Ledger:
         """Any thread may ask. The supervisor then hires or retires."""
         if count > MAX_WORKERS:
             raise BadInput(f"a run can have {MAX_WORKERS:,} workers at most")
+        if auto and not count:
+            raise BadInput("a run with no workers of its own cannot choose their number")
         if auto and not self.settings.replay.updates_per_step:
             raise BadInput(
                 "with the replay ratio off the learner never waits, so `auto` has nothing to go "

@@ -1,6 +1,7 @@
 """`replay.prefill`: rows for a new run's buffer, from an earlier run or from an .npz file."""
 
 import zipfile
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -28,7 +29,15 @@ def prefill_rows(settings: RunSettings, spaces: Spaces) -> Iterator[Arrays]:
             for rows in read(source, settings, spaces):
                 check_rows(spaces.transition_schema(), rows)
                 yield rows
-        except (Malformed, ValueError, TypeError, OSError, EOFError, zipfile.BadZipFile) as error:
+        except (
+            Malformed,
+            ValueError,
+            TypeError,
+            OSError,
+            EOFError,
+            zipfile.BadZipFile,
+            zlib.error,
+        ) as error:
             raise BadInput(f"replay.prefill: {source}: {error}") from error
 
 

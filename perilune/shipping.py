@@ -15,6 +15,10 @@ from perilune_core.errors import BadInput
 from perilune_core.settings import RunSettings
 
 MAX_BYTES = 100_000_000
+_OURS = [
+    Path(__file__).parents[1] / name
+    for name in ("perilune", "perilune_core", "learner", "actors", "replay_server")
+]
 
 
 def _homes(settings: RunSettings) -> set[Path]:
@@ -52,9 +56,18 @@ def needed_files(settings: RunSettings) -> list[Path]:
     homes = _homes(settings)
     found = [path for home in homes for path in home.glob("*.py")]
     for name, module in list(sys.modules.items()):
-        if "." not in name and not name.startswith(("perilune", "_perilune", "replay_server")):
+        if "." not in name:
             folders = map(Path, getattr(module, "__dict__", {}).get("__path__", ()))
-            found += [path for f in folders if f.parent in homes for path in f.rglob("*")]
+            found += [
+                path
+                for f in folders
+                if f.parent in homes and f not in _OURS
+                for path in f.rglob("*")
+            ]
+    packages = [path.parent for home in homes for path in home.glob("*/__init__.py")]
+    found += [
+        path for f in packages if f not in _OURS for path in f.rglob("*.py")
+    ]  # imported later
     for pattern in settings.env.files:
         matches = [Path(match).absolute() for match in glob.glob(pattern, recursive=True)]
         if not matches:

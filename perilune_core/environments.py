@@ -14,12 +14,6 @@ from perilune_core.settings import EnvSettings
 
 Env = gym.Env[Any, Any]
 
-# Each process would keep statistics of its own, and the saved policy would have none of them.
-_STATEFUL = {
-    "NormalizeObservation": "normalize_observations=true",
-    "NormalizeReward": "reward_scale=auto",
-}
-
 
 def make_env(settings: EnvSettings) -> Env:
     env: Env
@@ -39,11 +33,6 @@ def make_env(settings: EnvSettings) -> Env:
 def _wrapper(name: str) -> Any:
     if ":" in name:
         return user_code.load(name)
-    if name in _STATEFUL:
-        raise BadInput(
-            f"env.wrappers: the statistics of {name} would not travel with the policy. "
-            f"Use --set algorithm.{_STATEFUL[name]} instead."
-        )
     known = [each for each in gym.wrappers.__all__ if each[0].isupper()]
     if name not in known:
         raise BadInput(f"env.wrappers: Gymnasium has no {name}. {did_you_mean(name, known)}")
@@ -57,7 +46,9 @@ def offered_mask(source: str, env: Env, observation: Any, info: dict[str, Any]) 
         return env.get_wrapper_attr("action_masks")() if offers else None
     holder = {"observation": observation, "info": info}.get(source)
     mask: Any = holder.get(MASK_KEY) if isinstance(holder, Mapping) else None
-    return mask[-1] if source == "observation" and np.ndim(mask) == 2 else mask  # stacked frames
+    size = getattr(env.action_space, "n", None)
+    stacked = source == "observation" and np.ndim(mask) > 1 and np.size(mask[-1]) == size
+    return mask[-1] if stacked else mask
 
 
 def observe(

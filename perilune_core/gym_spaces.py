@@ -23,12 +23,18 @@ from perilune_core.spaces import (
 # A smaller picture is read as a flat list of values.
 MIN_IMAGE_SIDE, MAX_CHANNELS = 16, 32
 _TRIAL_STEPS = 8
+_STATEFUL = {
+    "NormalizeObservation": "normalize_observations=true",
+    "NormalizeReward": "reward_scale=auto",
+}
 
 
-def read_spaces(settings: EnvSettings) -> Spaces:
+def read_spaces(settings: EnvSettings, for_new_run: bool = False) -> Spaces:
     """Make the environment once, so that whatever is wrong with it is said before a run starts."""
     try:
         with contextlib.closing(make_env(settings)) as env:
+            if for_new_run:
+                _require_stateless(env)
             return _spaces(env, settings)
     except BadInput:
         raise
@@ -37,6 +43,16 @@ def read_spaces(settings: EnvSettings) -> Spaces:
             f"cannot make the environment {settings.id!r}: {type(error).__name__}: {error}\n"
             "Give a Gymnasium id, module:Id or path/to/file.py:name, and check env.kwargs."
         ) from error
+
+
+def _require_stateless(env: Env) -> None:
+    while isinstance(env, gym.Wrapper):
+        if instead := _STATEFUL.get(type(env).__name__):
+            raise BadInput(
+                f"the statistics of {type(env).__name__} would differ between processes, and not be "
+                f"saved: take that wrapper off, and use --set algorithm.{instead}"
+            )
+        env = env.env
 
 
 def _spaces(env: Env, settings: EnvSettings) -> Spaces:
@@ -63,6 +79,8 @@ def _leaves(space: gym.Space[Any], path: tuple[str | int, ...], images: bool) ->
     if isinstance(space, kinds.Dict | kinds.Tuple):
         parts = space.items() if isinstance(space, kinds.Dict) else enumerate(space.spaces)
         for key, part in parts:
+            if not isinstance(key, str | int):
+                raise BadInput(f"the observation's key {key!r} cannot be stored: use text for keys")
             yield from _leaves(part, (*path, key), images)
     elif isinstance(space, kinds.Discrete):
         yield Leaf(path, (), "int32", (int(space.n),), (int(space.start),))
@@ -86,7 +104,7 @@ def _image(space: gym.spaces.Box, path: tuple[str | int, ...]) -> Leaf | None:
     shape, axes = space.shape, tuple(range(len(space.shape)))
     if not 2 <= len(shape) <= 4:
         return None
-    if len(shape) > 2 and shape[-1] < shape[-3] and shape[-1] <= MAX_CHANNELS:
+    if len(shape) > 2 and shape[-1] < min(*shape[-3:-1], MAX_CHANNELS):
         axes = (*axes[:-3], axes[-1], axes[-3], axes[-2])
     gain = 0.0
     if space.dtype != np.uint8:

@@ -24,6 +24,12 @@ def lend(name: str, value: Any) -> str:
     return f"{LENT}:{name}"
 
 
+def start_afresh() -> None:
+    """For each call from Python: a file may have been edited, and a name may mean another object."""
+    _lent.clear()
+    _import_file.cache_clear()
+
+
 def names_object(reference: str) -> bool:
     """Whether what follows the colon is a Python name, as it is not in `module:Id`."""
     source = reference.rpartition(":")[0]
@@ -82,7 +88,7 @@ def _make_importable(folder: Path) -> None:
 def _import_file(path: Path) -> ModuleType:
     _make_importable(path.parent)  # as Python does for a script, so that it finds its siblings
     spec = importlib.util.spec_from_file_location(f"perilune_user_{path.stem}", path)
-    assert spec is not None and spec.loader is not None
+    assert spec is not None
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    exec(compile(path.read_bytes(), path, "exec"), vars(module))  # a .pyc may miss a quick edit
     return module

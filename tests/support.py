@@ -65,6 +65,7 @@ def small_for(algorithm):
     small = layers.flatten(layers.from_overrides(SMALL))
     if algorithm not in ROUNDS:
         return small
+    small |= {} if algorithm == "es" else {"algorithm.initial_std": 0.3}
     small = {k: v for k, v in small.items() if k not in registry.entry(algorithm).settings.unused}
     return small | {f"algorithm.{key}": value for key, value in ROUNDS[algorithm].items()}
 

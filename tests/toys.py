@@ -102,6 +102,28 @@ class Pixels(Homing):
         return self.observation_space.low + 200, 1.0, False, self.steps == 10, {}
 
 
+class Clock(Counter):
+    """Good for 5 steps."""
+
+    observation_space = Discrete(6)
+
+    def __init__(self, how):
+        self.how = how
+
+    def reset(self, **arguments):
+        self.time = 0
+        return 0, {}
+
+    def step(self, action):
+        self.time += 1
+        assert self.time <= 5 or self.how != "raise"
+        return self.time, 1.0, False, False, {}
+
+
+def clock(how):
+    return gym.wrappers.TimeLimit(Clock(how), 5)
+
+
 class Unseeded(Homing):
     def reset(self, **arguments):
         super().reset(**arguments)

@@ -4,10 +4,10 @@ algorithm:
   name: actor-critic
   round_steps: 64
   gamma: 0.98
-  baseline: true
+  normalize_advantages: true
   learning_rate: 2e-3
   final_learning_rate: 0
-  entropy_weight: 0.001
+  entropy_weight: 0.02
   normalize_observations: true
   normalize_rewards: true
 workers:

@@ -35,10 +35,13 @@ class ClusterRuntime:
         self._home = ray.get_runtime_context().get_node_id()
         self.host: str = self._nodes()[self._home]["NodeManagerAddress"]
         self._device, self._shipment = settings.learner.device, ray.put(shipment)
-        self._processes: dict[RayProcess, str | None] = {}  # and the node of each worker
+        self._processes: set[RayProcess] = set()
+        self._workers: dict[RayProcess, str | None] = {}  # and the node meant for each
         self._requested = 0
         # Not the learner's own claim, which a waiting worker could take at a restart.
-        self._kept = max(0, min(SERVICE_CPUS, int(self._resource(self._home, "CPU")) - 1))
+        cpus, alone = int(self._resource(self._home, "CPU")), len(self._nodes()) == 1
+        spare = max(1, cpus - settings.workers.count) if alone else cpus
+        self._kept = max(0, min(SERVICE_CPUS, cpus - 1, spare))
         bundle = {"CPU": self._kept, f"node:{self.host}": 0.001}
         self._reservation = self._ray.util.placement_group(
             [bundle], bundle_label_selector=[{"ray.io/node-id": self._home}]
@@ -59,19 +62,25 @@ class ClusterRuntime:
                 options["label_selector"] = {_SPOT[0]: f"!{_SPOT[1]}"}
 
         def forget(identity: Identity | None) -> None:
-            self._processes.pop(process, None)
+            self._processes.discard(process)
+            self._workers.pop(process, None)
 
         actor = self._actor_class.options(**options).remote(_settle, self._home, self._shipment)
         process = RayProcess(actor, forget)
-        self._processes[process] = node
+        self._processes.add(process)
+        if role == "worker":
+            self._workers[process] = node
         return process
 
-    def lacks(self, role: str) -> str | None:
+    def lacks(self, role: str) -> tuple[str, int] | None:
         free = self._ray.available_resources()
         if role == "worker" and free.get("CPU", 0) < 1:
-            return "a free CPU"
+            room = int(self._ray.cluster_resources().get("CPU", 0)) - self._kept
+            return "a free CPU", len(self._workers) - room
         if role == "learner" and self._wants_gpu() and free.get("GPU", 0) < 1:
-            return "a free GPU on a node that is not a spot instance"
+            return "a free GPU on a node that is not a spot instance", int(
+                not self._ray.cluster_resources().get("GPU")
+            )
         return None
 
     def request(self, cpus: int) -> None:
@@ -94,7 +103,7 @@ class ClusterRuntime:
 
     def _emptiest(self) -> str | None:
         """The node with the least share of its CPUs taken by our workers. Our own comes last."""
-        taken = Counter(self._processes.values()) + Counter({self._home: self._kept})
+        taken = Counter(self._workers.values()) + Counter({self._home: self._kept})
         cpus = {name: node["Resources"].get("CPU", 0) for name, node in self._nodes().items()}
         free = [name for name in cpus if taken[name] + 1 <= cpus[name]]
         return min(free, key=lambda n: (n == self._home, taken[n] / cpus[n]), default=None)

@@ -82,8 +82,8 @@ class Runtime(Protocol):
 
     def spawn(self, role: str) -> Process: ...
 
-    def lacks(self, role: str) -> str | None:
-        """What a process of this role would have to wait for."""
+    def lacks(self, role: str) -> tuple[str, int] | None:
+        """What this role's processes may wait for, and how many of them surely do."""
 
     def request(self, cpus: int) -> None:
         """Say how many CPUs the run is short of."""
@@ -92,7 +92,7 @@ class Runtime(Protocol):
 class OneMachine:
     """It has room for any number of processes, which share its cores."""
 
-    def lacks(self, role: str) -> str | None:
+    def lacks(self, role: str) -> tuple[str, int] | None:
         return None
 
     def request(self, cpus: int) -> None:

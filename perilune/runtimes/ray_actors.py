@@ -4,6 +4,7 @@ import contextlib
 import copy
 import os
 import signal
+import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from typing import Any
@@ -68,6 +69,9 @@ def starting_ray() -> Iterator[None]:
     before = signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
     try:
         with (
+            # Ray puts the working directory on each worker's import path, and that may be a
+            # stranger's run folder.
+            contextlib.chdir(sys.prefix),
             mock.patch.object(signal, "signal"),
             mock.patch.object(ray._private.worker, "listen_error_messages", create=True),
         ):

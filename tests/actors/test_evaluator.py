@@ -109,3 +109,14 @@ def test_a_lander_succeeds_by_coming_to_rest():
         outcome(lambda observation: heuristic(env, observation)),
         outcome(lambda _: [0, 1]),
     ) == (True, False)
+
+
+@pytest.mark.parametrize("how", ["space", "raise"])
+def test_an_environment_need_not_work_past_its_time_limit(how):
+    scores = evaluate("clock", f"env.kwargs.how={how}", gamma=0.5)
+    assert (scores["return_mean"], scores["q_states"]) == (5, 0)
+
+
+def test_q_is_compared_with_the_clipped_return_but_the_score_is_not():
+    scores = evaluate("Counter", "env.kwargs.length=1", q=0.25, reward_clip=0.25)
+    assert (scores["return_mean"], scores["q_bias_mean"]) == (1, 0)

@@ -138,3 +138,8 @@ def test_images_stay_bytes_and_doubles_become_floats():
         collect("Homing", "env.kwargs.dtype=float64", steps=2, output={})["observation"].dtype
         == np.float32
     )
+
+
+def test_each_steps_reward_is_clipped_before_it_is_summed():
+    sets = ("algorithm.reward_clip=0.5", "algorithm.n_step=2", "algorithm.gamma=1")
+    assert collect("Counter", *sets, steps=3)["reward"].tolist() == [1, 1, 0.5]

@@ -75,8 +75,17 @@ def test_keywords_and_wrappers_apply_in_order(out):
     run = quick_run(Homing, out, 300, {"env.wrappers": wrappers, "env.kwargs.length": 99})
     assert run.evaluations[-1]["return_mean"] == 8
     assert run.policy().act([0.5, 1]).shape == (1,)
+
+
+def test_one_call_leaves_no_code_behind_for_the_next(out, tmp_path):
+    quick_run(lambda: Homing(), out, 210)
     with pytest.raises(perilune.BadInput, match="was given from Python"):
-        perilune.train(env="<python>:unknown")
+        perilune.resume(out, trust=True, steps=220)
+    file = tmp_path / "edited.py"
+    for length in (3, 4):
+        file.write_text(f"from tests.toys import Counter\nmake = lambda: Counter({length})")
+        run = quick_run(f"{file}:make", tmp_path / str(length), 210)
+        assert run.evaluations[-1]["return_mean"] == length
 
 
 @pytest.mark.parametrize(

@@ -136,3 +136,9 @@ def test_a_file_as_people_save_it_gives_the_same_run(text, tmp_path):
 def test_a_wrong_setting_is_named_with_its_fix(text, message, tmp_path):
     with pytest.raises(BadInput, match=message):
         from_text(tmp_path, text)
+
+
+def test_an_environments_keywords_are_stored_as_they_are(tmp_path):
+    settings = with_sets(f"env={TOYS}:Counter", "env.kwargs={length: .inf, ending: {0: 1.5}}")
+    stored = from_text(tmp_path, config.to_yaml(settings))
+    assert stored.env.kwargs == {"length": float("inf"), "ending": {0: 1.5}}

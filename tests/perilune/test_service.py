@@ -4,6 +4,7 @@ import json
 import os
 import pty
 import re
+import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -17,6 +18,7 @@ from replay_server.rpc import Channel, Endpoint, Refused
 from replay_server.stubs import control_pb2
 from tests.support import (
     PERILUNE,
+    ROOT,
     SMALL,
     TOYS,
     is_running,
@@ -153,3 +155,10 @@ def test_a_run_uses_a_server_that_runs_alone_and_outlasts_its_restart(standalone
     perilune("stop", out)
     assert run.finish()["status"] == "stopped"
     assert "the replay server is back" in run.output
+
+
+@pytest.mark.slow
+def test_code_that_lies_in_a_run_folder_is_not_imported(out):
+    shutil.copytree(ROOT / "tests" / "stored_runs" / "format-1", out)
+    (out / "torch.py").write_text("raise SystemExit")
+    assert "finished at 320" in perilune("resume", ".", "--steps", 320, cwd=out).stdout
