@@ -15,10 +15,20 @@ from .environment_pool import EnvironmentPool
 from .exploration import KINDS, decayed, ladder
 
 
-class Collector(Protocol):
-    """Turns environment steps into a table's rows: transitions, rollouts, gradients or returns."""
+class Pool(Protocol):
+    """What a collector steps."""
 
-    pool: EnvironmentPool
+    steps: int
+    episodes: int
+
+    def close(self) -> None: ...
+
+
+class Collector(Protocol):
+    """Turns environment steps into a table's rows: transitions, rollouts, positions and so on."""
+
+    @property
+    def pool(self) -> Pool: ...
 
     def share_with(self, workers: int) -> None:
         """The run has this many workers from now on."""

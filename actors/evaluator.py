@@ -1,6 +1,6 @@
 """The evaluator: scores one snapshot at a time for return and Q-bias."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,7 @@ from perilune_core.arrays import Array, Arrays
 from perilune_core.policy import Critic, Policy
 from perilune_core.settings import RunSettings
 from perilune_core.spaces import Spaces
-from perilune_core.weights import Weights
+from perilune_core.weights import Snapshot, Weights
 
 from . import q_bias
 from .episodes import fly
@@ -19,7 +19,11 @@ Scores = dict[str, Any]
 
 
 def evaluation(
-    settings: RunSettings, spaces: Spaces, weights: Weights, seeds: Sequence[int]
+    settings: RunSettings,
+    spaces: Spaces,
+    weights: Weights,
+    seeds: Sequence[int],
+    rivals: Sequence[Snapshot] = (),
 ) -> Generator[None, None, Scores]:
     policy, critic = Policy(weights, settings.algorithm.encoder), Critic(weights)
     tail = q_bias.tail_steps(critic.gamma) if critic.exists else 0
@@ -52,13 +56,18 @@ def evaluation(
 
 
 class Evaluator:
-    def __init__(self, settings: RunSettings, spaces: Spaces) -> None:
-        self._evaluate = partial(evaluation, settings, spaces)
+    def __init__(
+        self,
+        evaluate: Callable[..., Generator[None, None, Scores]],
+        settings: RunSettings,
+        spaces: Spaces,
+    ) -> None:
+        self._evaluate = partial(evaluate, settings, spaces)
         self._work: Generator[None, None, Scores] | None = None
         self._scores: Scores | None = None
 
-    def begin(self, weights: Weights, seeds: Sequence[int]) -> None:
-        self._work = self._evaluate(weights, seeds)
+    def begin(self, weights: Weights, seeds: Sequence[int], rivals: Sequence[Snapshot]) -> None:
+        self._work = self._evaluate(weights, seeds, rivals)
 
     def step(self) -> bool:
         if self._work is not None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,7 @@ UNSEEN_WEIGHT = 0.01
 MAX_TAIL = 5000
 # Keeps returns near zero from blowing up the normalised bias (Chen et al. 2021, REDQ).
 NORMALIZER_FLOOR = 10.0
+SAMPLES = 500  # states whose return and Q are kept, for a scatter plot
 
 
 def tail_steps(gamma: float) -> int:
@@ -24,7 +26,7 @@ def tail_steps(gamma: float) -> int:
     return min(MAX_TAIL, math.ceil(math.log(UNSEEN_WEIGHT) / math.log(gamma)))
 
 
-def measure(episodes: Sequence[Episode], critic: Critic) -> dict[str, float]:
+def measure(episodes: Sequence[Episode], critic: Critic) -> dict[str, Any]:
     """Q looks past a time limit, so the return must too, or the difference is not bias."""
     tail = tail_steps(critic.gamma)
     # Where an environment cannot go on, late states are left out of every episode alike.
@@ -40,11 +42,13 @@ def measure(episodes: Sequence[Episode], critic: Critic) -> dict[str, float]:
             unseen = max(unseen, critic.gamma ** (len(episode.rewards) - len(predicted[-1]) + 1))
     q, g = np.concatenate(predicted), np.concatenate(observed)
     results = {"q_bias_uncorrected": float(np.concatenate(uncorrected).mean()), "q_states": len(q)}
-    if not len(q):
-        return results
-    bias = q - g
+    return results | compared(q, g) | {"q_unseen_weight": unseen} if len(q) else results
+
+
+def compared(q: Array, g: Array) -> dict[str, Any]:
+    bias, spread = q - g, np.linspace(0, len(q) - 1, min(len(q), SAMPLES)).astype(int)
     low, median, high = np.quantile(bias, [0.1, 0.5, 0.9]).tolist()
-    return results | {
+    return {
         "q_mean": float(q.mean()),
         "mc_return_mean": float(g.mean()),
         "q_bias_mean": float(bias.mean()),
@@ -53,7 +57,7 @@ def measure(episodes: Sequence[Episode], critic: Critic) -> dict[str, float]:
         "q_bias_p50": median,
         "q_bias_p90": high,
         "q_overestimated_share": float((bias > 0).mean()),
-        "q_unseen_weight": unseen,
+        "q_samples": np.stack([g[spread], q[spread]], axis=1).tolist(),
     }
 
 

@@ -5,13 +5,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from numpy.random import Generator
 from torch import Tensor
 
 from perilune_core import seeds
-from perilune_core.arrays import Array, Arrays, Column, under, within
+from perilune_core.algorithm_settings import AlphaZeroSettings
+from perilune_core.arrays import Array, Arrays, Column, row_count, under, within
 from perilune_core.normalizer import Normalizer
 from perilune_core.settings import RunSettings
-from perilune_core.spaces import Spaces
+from perilune_core.spaces import Moves, Spaces
 from perilune_core.weights import Weights
 from replay_server import wire
 from replay_server.client import Reader
@@ -91,7 +93,10 @@ class Feed:
         if not count:
             return replace(last, count=0, ids=None, env_steps=env_steps)
         scaling = self._rescaled(last.scaling, rows)
-        packed = self._engine.pack(self._inputs(rows, count, scaling, last.updates))
+        # Seeded by the update count, so there is no random state to save or to lose.
+        rng = seeds.generator(settings.seed, seeds.Stream.UPDATE_NOISE, last.updates)
+        rows.setdefault("weight", np.ones(row_count(rows), np.float32))
+        packed = self._engine.pack(self._inputs(rows, count, scaling, rng))
         return Block(
             count,
             lambda start, stop: packed[start:stop],
@@ -108,23 +113,36 @@ class Feed:
             normalizer = normalizer.including(seen)
         return replace(scaling, observation=normalizer).with_reward_unit(rows["reward"])
 
-    def _inputs(self, rows: Arrays, count: int, scaling: Scaling, first_update: int) -> Arrays:
+    def _inputs(self, rows: Arrays, count: int, scaling: Scaling, rng: Generator) -> Arrays:
         size, normalizer = self._settings.algorithm.batch_size, scaling.observation.arrays()
         layout = self._spaces.layout
         fields = {
             "action": rows["action"],
             "reward": rows["reward"] * scaling.reward,
             "discount": rows["discount"],
-            "weight": rows.get("weight", np.ones(count * size, np.float32)),
+            "weight": rows["weight"],
         }
         for side in ("", "next_"):
             fields |= self._engine.inputs(layout, rows, side, normalizer)
         if layout.mask_from:
             fields["next_mask"] = rows["next_mask"]
-        # Seeded by the update count, so there is no random state to save or to lose.
-        rng = seeds.generator(self._settings.seed, seeds.Stream.UPDATE_NOISE, first_update)
         shape = (count, self._engine.algorithm.noise_draws, size, self._spaces.actions.size)
-        return {
-            **{name: rows.reshape(count, size, *rows.shape[1:]) for name, rows in fields.items()},
-            "noise": rng.standard_normal(shape, np.float32),
-        }
+        return _batched(fields, count) | {"noise": rng.standard_normal(shape, np.float32)}
+
+
+class PositionFeed(Feed):
+    """A board game's rows, each under a random symmetry of the board."""
+
+    def _rescaled(self, scaling: Scaling, rows: Arrays) -> Scaling:
+        return scaling
+
+    def _inputs(self, rows: Arrays, count: int, scaling: Scaling, rng: Generator) -> Arrays:
+        moves, algorithm = self._spaces.actions, self._settings.algorithm
+        assert isinstance(moves, Moves) and isinstance(algorithm, AlphaZeroSettings)
+        if algorithm.symmetries:
+            rows = moves.transformed(rows, rng.integers(len(moves.cells), size=row_count(rows)))
+        return _batched({name: rows[name] for name in self._engine.algorithm.Batch._fields}, count)
+
+
+def _batched(fields: Arrays, count: int) -> Arrays:
+    return {name: rows.reshape(count, -1, *rows.shape[1:]) for name, rows in fields.items()}

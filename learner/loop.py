@@ -41,6 +41,7 @@ class Learner:
     def __init__(
         self,
         make_algorithm: Callable[[Any, Spaces], Algorithm],
+        feed: type[Feed | RoundFeed],
         settings: RunSettings,
         spaces: Spaces,
         server: Endpoint | InProcess,
@@ -64,7 +65,6 @@ class Learner:
             scaling = Scaling.restore(within("scaling", start.arrays))
 
         self._connection = connect(server)
-        feed = RoundFeed if chosen.rounds() else Feed
         self._feed = feed(settings, spaces, self._engine, Reader(self._connection, incarnation))
         local = isinstance(server, InProcess)
         self._prefetcher = background(inline=local or not feed.prefetches)

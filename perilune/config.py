@@ -11,7 +11,6 @@ from ruamel.yaml import YAML
 from perilune import layers, registry
 from perilune.layers import FileLayer, Layer
 from perilune_core.errors import BadInput, did_you_mean
-from perilune_core.gym_spaces import read_spaces
 from perilune_core.settings import (
     EnvSettings,
     RunSettings,
@@ -40,7 +39,8 @@ def resolve(preset: str | None, *given: Layer) -> tuple[RunSettings, Spaces]:
         chosen = preset or (registry.entry(named).preset if named else None)
         base = layers.from_preset(chosen) if chosen else {}
         env = _checked(EnvSettings, layers.merge(base, asked).get("env", {}), "env.")
-        spaces = read_spaces(env, for_new_run=True)
+        family = registry.family(named or (_algorithm_name(base) if base else None))
+        spaces = family.read_spaces(env, True)
         base = base or layers.from_preset(registry.DEFAULT_PRESETS[spaces.actions.kind])
         name = named or _algorithm_name(base)
         if reason := registry.misfit(name, spaces):

@@ -81,7 +81,8 @@ def launch(
     if local and (session.address or settings.workers.auto):
         raise BadInput("--local is one process: give no --address, and a number for --workers")
     ledger.on_cluster = session.joins_cluster
-    if settings.learner.device == "cuda" and not ledger.on_cluster:
+    on_gpu = settings.learner.device == "cuda" or getattr(settings.algorithm, "worker_gpu", 0)
+    if on_gpu and not ledger.on_cluster:
         _require_gpu()
     if not local:
         lent_objects(settings)
@@ -169,4 +170,7 @@ def _require_gpu() -> None:
     import torch
 
     if not torch.cuda.is_available():
-        raise BadInput("the device is cuda, but torch finds no GPU here: use --device cpu or auto")
+        raise BadInput(
+            "the run asks for a GPU, but torch finds no GPU here: use --device cpu or auto, "
+            "and no algorithm.worker_gpu"
+        )

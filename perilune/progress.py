@@ -106,6 +106,11 @@ def describe(line: Record) -> str:
     text = f"return {line['return_mean']:7.1f} ± {line['return_std']:<5.1f}"
     if line["success_rate"] is not None:
         text += f"  success {line['success_rate']:4.0%}"
-    if "q_bias_mean" in line:
+    if "elo" in line:
+        text = (
+            f"Elo {line['elo']:5.0f}  wins {line['success_rate']:4.0%} against random play, "
+            f"{line['rollout_win_rate']:4.0%} against rollouts  value bias {line['q_bias_mean']:+.2f}"
+        )
+    elif "q_bias_mean" in line:
         text += f"  Q-bias {line['q_bias_mean']:+.1f}"
     return text

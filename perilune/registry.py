@@ -1,17 +1,34 @@
 """The algorithms. A new one is a settings class, a file in learner/algorithms, and a line here."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from perilune_core import round_settings as rounds
 from perilune_core import user_code
-from perilune_core.algorithm_settings import DdpgSettings, DqnSettings, SacSettings, Td3Settings
+from perilune_core.algorithm_settings import AlphaZeroSettings, DdpgSettings, DqnSettings, SacSettings, Td3Settings
 from perilune_core.errors import BadInput, did_you_mean
-from perilune_core.settings import AlgorithmSettings
+from perilune_core.games import read_game
+from perilune_core.gym_spaces import read_spaces
+from perilune_core.settings import AlgorithmSettings, EnvSettings
 from perilune_core.spaces import Spaces
 
-TRANSITIONS = "collectors:TransitionCollector"
-_ROLLOUTS = "rollouts:RolloutCollector"
 _ANY = ("continuous", "discrete", "multi-discrete")
+
+
+class Family(NamedTuple):
+    """The parts of the runtime that algorithms of one kind share, each as module:name."""
+
+    collector: str = "collectors:TransitionCollector"  # in actors
+    feed: str = "feed:Feed"  # in learner
+    evaluation: str = "evaluator:evaluation"  # in actors
+    lends: str | None = None  # a method of the update, which the collector is handed
+    read_spaces: Callable[[EnvSettings, bool], Spaces] = read_spaces
+
+
+_ROLLOUTS = Family("rollouts:RolloutCollector", "round_feed:RoundFeed")
+_GRADIENTS = _ROLLOUTS._replace(collector="rollouts:GradientCollector", lends="gradient")
+_RETURNS = _ROLLOUTS._replace(collector="evolution:PerturbationCollector")
+_GAMES = Family("self_play:SelfPlay", "feed:PositionFeed", "matches:evaluation", None, read_game)
 
 
 class Entry(NamedTuple):
@@ -19,8 +36,7 @@ class Entry(NamedTuple):
     update: str  # module:class in learner/algorithms, or a user's own
     actions: tuple[str, ...]
     preset: str  # its good defaults
-    collector: str = TRANSITIONS  # module:class in actors
-    lends: str | None = None  # a method of the update, which the collector is handed
+    family: Family = Family()
 
 
 # The preset when neither a preset nor an algorithm is named, by the kind of actions.
@@ -33,9 +49,7 @@ ALGORITHMS = {
     "dqn": Entry(DqnSettings, "dqn:Dqn", ("discrete",), "dqn"),
     "ppo": Entry(rounds.PpoSettings, "ppo:Ppo", _ANY, "ppo", _ROLLOUTS),
     "a2c": Entry(rounds.A2cSettings, "a2c:A2c", _ANY, "a2c", _ROLLOUTS),
-    "a3c": Entry(
-        rounds.A3cSettings, "a2c:A3c", _ANY, "a3c", "rollouts:GradientCollector", "gradient"
-    ),
+    "a3c": Entry(rounds.A3cSettings, "a2c:A3c", _ANY, "a3c", _GRADIENTS),
     "reinforce": Entry(
         rounds.ReinforceSettings, "reinforce:Reinforce", _ANY, "reinforce", _ROLLOUTS
     ),
@@ -43,7 +57,10 @@ ALGORITHMS = {
         rounds.ActorCriticSettings, "actor_critic:ActorCritic", _ANY, "actor-critic", _ROLLOUTS
     ),
     "grpo": Entry(rounds.GrpoSettings, "ppo:Grpo", _ANY, "grpo", _ROLLOUTS),
-    "es": Entry(rounds.EsSettings, "es:Es", _ANY, "es", "evolution:PerturbationCollector"),
+    "es": Entry(rounds.EsSettings, "es:Es", _ANY, "es", _RETURNS),
+    "alphazero": Entry(
+        AlphaZeroSettings, "alphazero:AlphaZero", ("board-game",), "alphazero", _GAMES
+    ),
 }
 
 
@@ -69,6 +86,11 @@ def entry(name: str) -> Entry:
             f"It must be a perilune.extend.Algorithm whose head is one of {', '.join(_LIKE)}."
         ) from error
     return like._replace(settings=getattr(own, "Settings", like.settings), update=name)
+
+
+def family(name: str | None) -> Family:
+    """A user's algorithm is off-policy, and is not loaded for this, as it would import torch."""
+    return ALGORITHMS[name].family if name in ALGORITHMS else Family()
 
 
 def misfit(name: str, spaces: Spaces) -> str | None:

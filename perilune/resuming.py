@@ -24,9 +24,7 @@ FIXED = {
         f"algorithm.{key}"
         for key in (
             *("name", "hidden", "layer_norm", "twin_critics", "dueling", "initial_temperature"),
-            "image_features",
-            "baseline",
-            "normalize_rewards",
+            *("image_features", "baseline", "normalize_rewards", "blocks", "channels"),
             *("gamma", "n_step", "reward_scale", "reward_clip", "normalize_observations"),
         )
     ),

@@ -27,16 +27,17 @@ if TYPE_CHECKING:
 
 
 def worker(settings: RunSettings, spaces: Spaces, *arguments: Any) -> "Worker":
-    ours = ALGORITHMS.get(settings.algorithm.name)  # a user's would import torch
-    collector = load(f"actors.{ours.collector if ours else registry.TRANSITIONS}")
-    if ours and ours.lends:
-        copy = load(f"learner.algorithms.{ours.update}")(settings.algorithm, spaces)
-        collector = partial(collector, getattr(copy, ours.lends))
+    family = registry.family(name := settings.algorithm.name)
+    collector = load(f"actors.{family.collector}")
+    if family.lends:
+        copy = load(f"learner.algorithms.{ALGORITHMS[name].update}")(settings.algorithm, spaces)
+        collector = partial(collector, getattr(copy, family.lends))
     return load("actors.worker:Worker")(collector, settings, spaces, *arguments)
 
 
-def evaluator(*arguments: Any) -> "Evaluator":
-    return load("actors.evaluator:Evaluator")(*arguments)
+def evaluator(settings: RunSettings, spaces: Spaces) -> "Evaluator":
+    evaluation = load(f"actors.{registry.family(settings.algorithm.name).evaluation}")
+    return load("actors.evaluator:Evaluator")(evaluation, settings, spaces)
 
 
 def learner(settings: RunSettings, spaces: Spaces, server: object, *arguments: Any) -> "Learner":
@@ -49,7 +50,8 @@ def learner(settings: RunSettings, spaces: Spaces, server: object, *arguments: A
     algorithm = load(f"learner.algorithms.{entry.update}") if ours else user_code.load(name)
     checked = entry.settings.model_validate(settings.algorithm.model_dump())
     settings = settings.model_copy(update={"algorithm": checked})
-    return load("learner.loop:Learner")(algorithm, settings, spaces, server, *arguments)
+    feed = load(f"learner.{entry.family.feed}")
+    return load("learner.loop:Learner")(algorithm, feed, settings, spaces, server, *arguments)
 
 
 def replay(*arguments: Any) -> "ReplayServer":

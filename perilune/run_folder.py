@@ -6,6 +6,7 @@ import json
 import os
 import socket
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -44,6 +45,7 @@ class RunFolder:
         self.config = self.path / "config.yaml"
         self.summary = self.path / "summary.json"
         self.evaluations = self.path / "evaluations.jsonl"
+        self.q_samples = self.path / "q_samples.json"
         self.faults = self.path / "faults.log"
         self.checkpoints = self.path / "checkpoints"
         self.snapshots = self.checkpoints / "snapshots"
@@ -119,14 +121,34 @@ class RunFolder:
             raise OSError(f"cannot write to {self.path}: {error}") from error
 
     def policy_path(self, checkpoint: str) -> Path:
-        return self.checkpoints / checkpoint / "policy.safetensors"
+        """Of `best`, of `last`, or of the snapshot at a step."""
+        if checkpoint in ("best", "last"):
+            return self.checkpoints / checkpoint / "policy.safetensors"
+        return self.snapshots / f"{checkpoint}.safetensors"
 
     def read_policy(self, checkpoint: str) -> "Snapshot":
         from perilune_core.weights import Snapshot  # NumPy, which `status` does without
 
+        if checkpoint not in ("best", "last"):
+            checkpoint = checkpoint.replace(",", "").replace("_", "")
+            if checkpoint not in (steps := list(map(str, self.snapshot_steps()))):
+                raise BadInput(
+                    f"{self.path} has no such policy: choose {', '.join(['best', 'last', *steps])}"
+                )
         if not self.policy_path(checkpoint).exists():
             raise BadInput(f"{self.path} has no {checkpoint} policy yet: let it train for longer")
         return Snapshot.read(self.policy_path(checkpoint))
+
+    def snapshot_steps(self) -> list[int]:
+        paths = self.snapshots.glob("*.safetensors")
+        return sorted(int(path.stem) for path in paths if path.stem.isdigit())
+
+    def rivals(self, env_steps: int) -> list["Snapshot"]:
+        """Earlier snapshots with a rating, and their evaluations: the newest and the middle one."""
+        rated = {line["env_steps"]: line for line in self.read_evaluations() if "elo" in line}
+        earlier = [steps for steps in self.snapshot_steps() if steps in rated and steps < env_steps]
+        chosen = sorted({earlier[-1], earlier[(len(earlier) - 1) // 2]}) if earlier else []
+        return [replace(self.read_policy(str(steps)), evaluation=rated[steps]) for steps in chosen]
 
     def read_evaluations(self) -> list[Record]:
         """A line that a crash cut off is left out."""

@@ -23,9 +23,9 @@ class Scoreboard:
         self._folder, self._ledger, self._settings = folder, ledger, ledger.settings
         lines = [line for line in folder.read_evaluations() if line["env_steps"] <= env_steps]
         folder.write(folder.evaluations, b"".join(map(_encoded, lines)))
-        for steps in self._kept_snapshots():
+        for steps in folder.snapshot_steps():
             if steps > env_steps:
-                folder.remove(folder.snapshots / f"{steps}.safetensors")
+                folder.remove(folder.policy_path(str(steps)))
         ledger.evaluation = lines[-1] if lines else {}
         ledger.count_seconds_from(ledger.evaluation.get("seconds", 0.0))
         logged = ledger.evaluation.get("env_steps", -1)
@@ -33,9 +33,10 @@ class Scoreboard:
         self._offered = self.unscored[-1].env_steps if self.unscored else logged
         self.reached: Snapshot | None = None  # the first to reach stop_at_return
         try:  # it stays even if it is newer than the checkpoint: no better policy is thrown away
-            ledger.best_return = folder.read_policy("best").evaluation.get("return_mean")
+            self._best = folder.read_policy("best").evaluation
         except BadInput:
-            ledger.best_return = None
+            self._best = {}
+        ledger.best_return = self._best.get("return_mean")
 
     @property
     def is_full(self) -> bool:
@@ -64,15 +65,19 @@ class Scoreboard:
     def score(self, scores: Record) -> Record:
         snapshot, ledger = self.unscored[0], self._ledger
         when = {"env_steps": snapshot.env_steps, "updates": snapshot.updates}
+        if samples := scores.pop("q_samples", None):
+            self._folder.write(self._folder.q_samples, _encoded(when | {"samples": samples}))
         line = when | {"seconds": round(ledger.seconds, 2)} | scores
         scored, target = replace(snapshot, evaluation=line), self._settings.stop_at_return
-        if ledger.best_return is None or line["return_mean"] > ledger.best_return:
+        reached = target is not None and line["return_mean"] >= target
+        merit = "elo" if "elo" in line else "return_mean"  # fixed opponents soon lose every game
+        if not self._best or line[merit] > self._best[merit] or (reached and merit == "elo"):
             self._folder.write(self._folder.policy_path("best"), scored.to_bytes())
-            ledger.best_return = line["return_mean"]
+            self._best, ledger.best_return = line, line["return_mean"]
         self._folder.append(self._folder.evaluations, _encoded(line))
         ledger.evaluation = line
         self.unscored.popleft()
-        if target is not None and line["return_mean"] >= target:
+        if reached:
             self.reached = scored
             self.keep_as_last(scored)
             self.unscored.clear()
@@ -80,16 +85,12 @@ class Scoreboard:
 
     def _keep(self, snapshot: Snapshot) -> None:
         """Past the limit, drop the one whose neighbours are closest, so the rest stay spread."""
-        folder = self._folder.snapshots
-        self._folder.write(folder / f"{snapshot.env_steps}.safetensors", snapshot.to_bytes())
-        kept = self._kept_snapshots()
+        folder = self._folder
+        folder.write(folder.policy_path(str(snapshot.env_steps)), snapshot.to_bytes())
+        kept = folder.snapshot_steps()
         if len(kept) > MAX_KEPT_SNAPSHOTS:
             index = min(range(1, len(kept) - 1), key=lambda i: kept[i + 1] - kept[i - 1])
-            self._folder.remove(folder / f"{kept[index]}.safetensors")
-
-    def _kept_snapshots(self) -> list[int]:
-        paths = self._folder.snapshots.glob("*.safetensors")
-        return sorted(int(path.stem) for path in paths if path.stem.isdigit())
+            folder.remove(folder.policy_path(str(kept[index])))
 
 
 def _encoded(line: Record) -> bytes:

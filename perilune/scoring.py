@@ -21,7 +21,7 @@ def score(folder: RunFolder, checkpoint: str, episodes: int, changes: Layer, tru
     if _shapes(trained_on) != _shapes(spaces):
         raise BadInput(f"the policy does not fit the spaces of {settings.env.id}: name its own")
     evaluator = roles.evaluator(settings, spaces)
-    evaluator.begin(snapshot.weights, HELD_OUT_SEEDS[:episodes])
+    evaluator.begin(snapshot.weights, HELD_OUT_SEEDS[:episodes], folder.rivals(snapshot.env_steps))
     with threadpool_limits(1, "blas"):
         while evaluator.step():
             pass
@@ -32,4 +32,4 @@ def score(folder: RunFolder, checkpoint: str, episodes: int, changes: Layer, tru
 
 def _shapes(spaces: Spaces) -> object:
     leaves = [(leaf.path, leaf.shape, leaf.sizes, leaf.axes) for leaf in spaces.layout.leaves]
-    return leaves, spaces.actions.kind, spaces.actions.size
+    return leaves, spaces.actions.column

@@ -3,11 +3,10 @@
 import re
 import sys
 
-from perilune import config, layers
+from perilune import config, layers, registry
 from perilune.layers import Layer
 from perilune.run_folder import RunFolder, read_json
 from perilune_core.errors import BadInput
-from perilune_core.gym_spaces import read_spaces
 from perilune_core.settings import RunSettings, code_in
 from perilune_core.spaces import Spaces
 from perilune_core.weights import FORMAT_VERSION, check_format
@@ -38,7 +37,7 @@ def open_settings(
         local = "://" not in value if key == "replay.prefill" else _LOOPBACK.fullmatch(value)
         if not local and key not in named:
             _confirm(f"this run's {key} is {value!r}, beyond this machine", f"--set {key}")
-    return settings, read_spaces(settings.env)
+    return settings, registry.family(settings.algorithm.name).read_spaces(settings.env, False)
 
 
 def upgraded(stored: Layer) -> Layer:

@@ -157,7 +157,9 @@ class Supervisor:
                     self._request_save()
             if self._board.unscored and not self._scoring and self._evaluator.started:
                 seeds = SELECTION_SEEDS[: self._settings.evaluation.episodes]
-                self._evaluator.call("begin", self._board.unscored[0].weights, seeds)
+                snapshot, rated = self._board.unscored[0], "elo" in self._ledger.evaluation
+                rivals = self._folder.rivals(snapshot.env_steps) if rated else []
+                self._evaluator.call("begin", snapshot.weights, seeds, rivals)
                 self._scoring = True
             self._evaluator.busy = self._scoring
             self._crew.tend(POLL_SECONDS)

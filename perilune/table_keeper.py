@@ -122,7 +122,8 @@ class TableKeeper:
             reply = self._call("ReadRows", pb.ReadRowsRequest(first_id=first, end_id=end))
             if reply.first_id != first:  # the ring overtook us, so all earlier rows are gone too
                 parts = []
-            if len((rows := wire.get_arrays(reply.rows))["reward"]):
+            if reply.first_id < end:
+                rows = wire.get_arrays(reply.rows)
                 part = checkpoints.put(f"rows-{reply.first_id}", safetensors.numpy.save(rows))
                 parts.append(RowsPart(**vars(part), first_id=reply.first_id, end_id=end))
             first = end

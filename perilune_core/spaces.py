@@ -102,6 +102,23 @@ class DiscreteActions(Actions):
         return {"size": np.array(self.size), "start": np.array(self.start, self._dtype)}
 
 
+class Moves(DiscreteActions):
+    """A board game's. Each symmetry is a row of `moves` and of `cells`, which it reorders."""
+
+    kind = "board-game"
+
+    def __init__(self, moves: Array, cells: Array, planes_dtype: str) -> None:
+        super().__init__(moves.shape[1])
+        self.moves, self.cells, self.planes_dtype = moves, cells, planes_dtype
+
+    def transformed(self, rows: Arrays, symmetries: Array) -> Arrays:
+        """Each position as it looks under its symmetry."""
+        planes = rows["planes"].reshape(*rows["planes"].shape[:2], -1)
+        planes = np.take_along_axis(planes, self.cells[symmetries, None], axis=2)
+        policy = np.take_along_axis(rows["policy"], self.moves[symmetries], axis=1)
+        return rows | {"planes": planes.reshape(rows["planes"].shape), "policy": policy}
+
+
 class FactoredActions(Actions):
     """MultiDiscrete or MultiBinary: several choices at once, each counted from 0."""
 

@@ -1,5 +1,6 @@
 import os
 import re
+import signal
 import subprocess
 import sys
 
@@ -9,6 +10,7 @@ from hypothesis import HealthCheck, settings
 
 # Tests use the engine without the learner's thread governor, so its threads must not spin.
 os.environ.setdefault("GOMP_SPINCOUNT", "2000")
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
 pytest.register_assert_rewrite("tests.support")
 
 from tests.support import PERILUNE, ROOT, SEALED, LiveRun, is_sealed  # noqa: E402

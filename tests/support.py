@@ -91,6 +91,7 @@ def constant_weights(spaces, output=0.0, q=0.0, gamma=0.99, head="tanh", **extra
     arrays |= under("critic", network(features + actions, np.reshape(q, (-1, 1, 1))))
     arrays |= under("action", spaces.actions.arrays())
     arrays |= under("observation", Normalizer.fixed(spaces.layout.vector).arrays())
+    arrays |= spaces.layout.arrays()
     scalars = {"gamma": gamma, "reward_scale": 1.0} | extra
     return Weights(head, arrays | {name: np.array(value) for name, value in scalars.items()})
 

@@ -64,6 +64,7 @@ class Algorithm(nn.Module):
     Batch: Any = Transitions
     period = 1  # `update` may branch on its phase, the update count modulo this
     noise_draws = 0
+    cells = 1  # how often a row meets each weight, which decides how many threads pay
 
     def plan(self, steps: Round) -> Plan:
         """The updates to make of a round, if its settings have rounds."""

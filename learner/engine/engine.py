@@ -80,7 +80,8 @@ class Engine:
 
         sizes = [math.prod(shape) for network in networks for shape in network.shapes]
         sizes += [each.numel() for each in algorithm.parameters() if each.ndim > 1]
-        worthwhile = 1 if gpu else max(1, batch_size * max(sizes, default=0) // _WORK_PER_THREAD)
+        work = batch_size * algorithm.cells * max(sizes, default=0)
+        worthwhile = 1 if gpu else max(1, work // _WORK_PER_THREAD)
         self.threads = settings.threads or min(worthwhile, machine.cores(), _MAX_THREADS)
         torch.set_num_threads(self.threads)
 

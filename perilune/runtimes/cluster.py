@@ -37,7 +37,7 @@ class ClusterRuntime:
         self._device, self._shipment = settings.learner.device, ray.put(shipment)
         self._processes: set[RayProcess] = set()
         self._workers: dict[RayProcess, str | None] = {}  # and the node meant for each
-        self._requested = 0
+        self._requested, self._worker_gpu = 0, getattr(settings.algorithm, "worker_gpu", 0)
         # Not the learner's own claim, which a waiting worker could take at a restart.
         cpus, alone = int(self._resource(self._home, "CPU")), len(self._nodes()) == 1
         spare = max(1, cpus - settings.workers.count) if alone else cpus
@@ -50,11 +50,11 @@ class ClusterRuntime:
 
     def spawn(self, role: str) -> Process:
         pinned = self._ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy
-        node = self._emptiest() if role == "worker" else None
+        node = self._emptiest() if role == "worker" and not self._worker_gpu else None
         options: dict[str, Any] = {"num_cpus": 0, "scheduling_strategy": pinned(self._home, False)}
         if role == "worker":
             strategy = pinned(node, True, _spill_on_unavailable=True) if node else "SPREAD"
-            options = {"num_cpus": 1, "scheduling_strategy": strategy}
+            options = {"num_cpus": 1, "num_gpus": self._worker_gpu, "scheduling_strategy": strategy}
         elif role == "learner" and self._wants_gpu():
             options["num_gpus"] = 1
             if not self._resource(self._home, "GPU"):
@@ -77,6 +77,8 @@ class ClusterRuntime:
         if role == "worker" and free.get("CPU", 0) < 1:
             room = int(self._ray.cluster_resources().get("CPU", 0)) - self._kept
             return "a free CPU", len(self._workers) - room
+        if role == "worker" and free.get("GPU", 0) < self._worker_gpu:
+            return f"{self._worker_gpu:g} of a GPU", 0
         if role == "learner" and self._wants_gpu() and free.get("GPU", 0) < 1:
             return "a free GPU on a node that is not a spot instance", int(
                 not self._ray.cluster_resources().get("GPU")
