@@ -88,9 +88,18 @@ class _Flight:
 
 
 def fly(
-    settings: EnvSettings, spaces: Spaces, act: Act, seeds: Sequence[int], tail: int, at_once: int
+    settings: EnvSettings,
+    spaces: Spaces,
+    act: Act,
+    seeds: Sequence[int],
+    tail: int,
+    at_once: int,
+    watch: Callable[[Env], None] = lambda _: None,
 ) -> Generator[None, None, list[Episode]]:
-    """One episode for each seed, up to `tail` steps past the time limit. Yields between steps."""
+    """One episode for each seed, up to `tail` steps past the time limit. Yields between steps.
+
+    `watch` sees the environment after its reset, and after each step within the limit.
+    """
     episodes: list[Episode] = []
     flying: list[_Flight] = []
     try:
@@ -98,6 +107,7 @@ def fly(
             if len(flying) < at_once and len(episodes) < len(seeds):
                 flying.append(_Flight(settings, spaces, seeds[len(episodes)], tail))
                 episodes.append(flying[-1].episode)
+                watch(flying[-1].env)
             else:
                 rows = concatenate([flight.rows for flight in flying])
                 require_finite("observation", rows.get("observation", 0))
@@ -105,7 +115,10 @@ def fly(
                 env_actions = spaces.actions.each_for_env(actions)
                 moves = zip(features, actions, log_densities, env_actions, strict=True)
                 for flight, move in zip(list(flying), moves, strict=True):
-                    if not flight.advance(*move):
+                    length, more = flight.episode.length, flight.advance(*move)
+                    if flight.episode.length > length:
+                        watch(flight.env)
+                    if not more:
                         flying.remove(flight)
                         flight.env.close()
                         require_finite("reward", sum(flight.episode.rewards))

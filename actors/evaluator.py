@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 
 from perilune_core.arrays import Array, Arrays
+from perilune_core.background import finished
+from perilune_core.environments import Env
 from perilune_core.policy import Critic, Policy
 from perilune_core.settings import RunSettings
 from perilune_core.spaces import Spaces
 from perilune_core.weights import Snapshot, Weights
 
 from . import q_bias
-from .episodes import fly
+from .episodes import Episode, fly
 
 Scores = dict[str, Any]
 
@@ -28,11 +30,7 @@ def evaluation(
     policy, critic = Policy(weights, settings.algorithm.encoder), Critic(weights)
     tail = q_bias.tail_steps(critic.gamma) if critic.exists else 0
     run = partial(fly, settings.env, spaces, seeds=seeds, at_once=2 * settings.workers.envs)
-    rng = np.random.default_rng(seeds[0])
-
-    def best(rows: Arrays) -> tuple[Array, Array, Array]:
-        inputs = policy.read(rows)
-        return inputs.features, policy.best(inputs), np.zeros(len(inputs.features))
+    best, rng = partial(_best, policy), np.random.default_rng(seeds[0])
 
     def sampled(rows: Arrays) -> tuple[Array, Array, Array]:
         inputs = policy.read(rows)
@@ -53,6 +51,21 @@ def evaluation(
         "success_rate": sum(successes) / len(scored) if successes else None,
         **(q_bias.measure(judged, critic) if critic.exists else {}),
     }
+
+
+def watched_episode(
+    settings: RunSettings, spaces: Spaces, weights: Weights, seed: int, watch: Callable[[Env], None]
+) -> tuple[Episode, tuple[Array, Array] | None]:
+    """One episode of the deterministic policy, and each step's Q and the return that followed."""
+    policy, critic = Policy(weights, settings.algorithm.encoder), Critic(weights)
+    tail = q_bias.tail_steps(critic.gamma) if critic.exists else 0
+    [episode] = finished(fly(settings.env, spaces, partial(_best, policy), [seed], tail, 1, watch))
+    return episode, q_bias.along(episode, critic) if critic.exists else None
+
+
+def _best(policy: Policy, rows: Arrays) -> tuple[Array, Array, Array]:
+    inputs = policy.read(rows)
+    return inputs.features, policy.best(inputs), np.zeros(len(inputs.features))
 
 
 class Evaluator:

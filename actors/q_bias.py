@@ -34,15 +34,21 @@ def measure(episodes: Sequence[Episode], critic: Critic) -> dict[str, Any]:
     cutoff = min((max(0, len(e.rewards) - tail) for e in episodes if e.cut_short), default=None)
     predicted, observed, uncorrected, unseen = [], [], [], 0.0
     for episode in episodes:
-        q = critic(np.array(episode.features), np.array(episode.actions))
+        q, g = along(episode, critic)
         uncorrected.append(q - _returns(episode, episode.length, critic))
         predicted.append(q[:cutoff])
-        observed.append(_returns(episode, len(episode.rewards), critic)[: len(predicted[-1])])
+        observed.append(g[:cutoff])
         if len(predicted[-1]) and not episode.terminated:
             unseen = max(unseen, critic.gamma ** (len(episode.rewards) - len(predicted[-1]) + 1))
     q, g = np.concatenate(predicted), np.concatenate(observed)
     results = {"q_bias_uncorrected": float(np.concatenate(uncorrected).mean()), "q_states": len(q)}
     return results | compared(q, g) | {"q_unseen_weight": unseen} if len(q) else results
+
+
+def along(episode: Episode, critic: Critic) -> tuple[Array, Array]:
+    """Q in each state within the time limit, and the return that followed it."""
+    q = critic(np.array(episode.features), np.array(episode.actions))
+    return q, _returns(episode, len(episode.rewards), critic)[: len(q)]
 
 
 def compared(q: Array, g: Array) -> dict[str, Any]:

@@ -88,7 +88,9 @@ class Forest:
             self.child[edges] = made
         return self.child[nodes, slots]
 
-    def add_noise(self, roots: Array, share: float, spread: float, rng: np.random.Generator) -> None:
+    def add_noise(
+        self, roots: Array, share: float, spread: float, rng: np.random.Generator
+    ) -> None:
         """Dirichlet noise on the legal moves, among which `spread` is divided as their α."""
         legal = self.mean[roots] > -np.inf
         noise = rng.gamma(legal * spread / legal.sum(1, keepdims=True)) + 1e-300 * legal

@@ -84,6 +84,8 @@ class Learner:
         self._timed_from: float | None = None
         self._state: LearnerState | None = None
         self._state_due = 0.0
+        if not start.env_steps and not start.updates:
+            self._snapshots.append(self._snapshot())
 
     @property
     def _updates(self) -> int:

@@ -16,7 +16,7 @@ __all__ = ["BadInput", "Run", "RunFailed", "load_policy", "resume", "train"]
 
 def load_policy(
     path: str | os.PathLike[str],
-    checkpoint: Literal["best", "last"] = "best",
+    checkpoint: Literal["best", "last"] | int = "best",
     encoder: str | Callable[..., Any] | None = None,
 ) -> "Policy":
     """Load the policy of a run folder or of a .safetensors file, without torch or Ray.
@@ -29,7 +29,7 @@ def load_policy(
     from perilune_core.weights import Snapshot
 
     if locate(path).is_dir():
-        snapshot = RunFolder.existing(path).read_policy(checkpoint)
+        snapshot = RunFolder.existing(path).read_policy(str(checkpoint))
     else:
         snapshot = Snapshot.read(locate(path))
     return Policy(

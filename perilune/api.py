@@ -37,7 +37,7 @@ class Run:
     def status(self) -> str:
         return self.summary["status"]
 
-    def policy(self, checkpoint: Literal["best", "last"] = "best") -> Policy:
+    def policy(self, checkpoint: Literal["best", "last"] | int = "best") -> Policy:
         return load_policy(self.path, checkpoint, self._encoder)
 
     def __repr__(self) -> str:

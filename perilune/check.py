@@ -13,9 +13,9 @@ from perilune.launch import Session, runtime_for
 from perilune.runtimes.hosting import Failure, Process
 from perilune.trial import Trial
 from perilune_core import machine
-from perilune_core.errors import RunFailed
+from perilune_core.errors import BadInput, RunFailed
 from perilune_core.settings import RunSettings
-from perilune_core.spaces import Spaces
+from perilune_core.spaces import Moves, Spaces
 from replay_server.table import needed_bytes
 
 # A worker's own time for each step, beside the environment's, with a small policy.
@@ -26,6 +26,9 @@ def check(
     settings: RunSettings, spaces: Spaces, session: Session, say: Callable[[str], None]
 ) -> None:
     """Raises `RunFailed` where training would fail."""
+
+    if isinstance(spaces.actions, Moves):
+        raise BadInput("`check` is for Gymnasium environments. A board game is checked by `train`.")
 
     def row(name: str, text: str) -> None:
         say(f"{name:14}{text}")

@@ -15,7 +15,6 @@ from perilune.checkpoints import Checkpoints
 from perilune.control import serve_control
 from perilune.discovery import announced
 from perilune.ledger import Ledger, Totals
-from perilune.metrics import serve_metrics
 from perilune.prefill import prefill_rows
 from perilune.progress import Display
 from perilune.replay_site import replay_site
@@ -27,6 +26,8 @@ from perilune.shipping import lent_objects
 from perilune.stopping import Listener, StopRequests
 from perilune.summary import write_summary
 from perilune.supervisor import Start, Supervisor
+from perilune.tensorboard_log import TensorBoardLog
+from perilune.web import serve_web
 from perilune_core.arrays import row_count
 from perilune_core.errors import BadInput, RunFailed
 from perilune_core.reports import LearnerState
@@ -102,8 +103,10 @@ def launch(
             imported + settings.steps,
         )
     listener = Listener(session.on_evaluation, stop.ask)
+    hearers = [TensorBoardLog(folder, ledger).note] if settings.metrics.tensorboard else []
     with contextlib.ExitStack() as stack:
-        metrics = stack.enter_context(serve_metrics(folder.name, ledger))
+        page = stack.enter_context(serve_web(folder.name, ledger))
+        metrics = f"{page}metrics"
         joined = (
             stack.enter_context(cluster(session.address, settings)) if ledger.on_cluster else None
         )
@@ -124,7 +127,7 @@ def launch(
             write_summary(folder, ledger)
             folder.write(folder.config, config.to_yaml(settings).encode())
             display.say(f"{settings.algorithm.name} on {settings.env.id}, {settings.steps:,} steps")
-            display.say(f"run      {folder.path}\nmetrics  {metrics}")
+            display.say(f"run      {folder.path}\nwatch    {page}\nmetrics  {metrics}")
             if imported:
                 kept = min(imported, settings.replay.capacity)
                 display.say(f"prefill  the newest {kept:,} of {imported:,} rows")
@@ -134,7 +137,7 @@ def launch(
                 else runtime_for(settings, session) as runtime
             ):
                 supervisor = Supervisor(ledger, spaces, folder, runtime, site, start, display)
-                ledger.status = supervisor.run(stop.count, listener.hear)
+                ledger.status = supervisor.run(stop.count, [*hearers, listener.hear])
             write_summary(folder, ledger)
         except BaseException as error:
             ledger.status = "failed"

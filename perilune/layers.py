@@ -50,7 +50,7 @@ def from_file(path: Path) -> Layer:
         raise BadInput(f"cannot read {path}: {error.strerror}") from error
     if len(data) > MAX_FILE_BYTES:
         raise BadInput(f"{path} is over 1 MB, so it is not a settings file")
-    layer = _parse(data, str(path))
+    layer = parse(data, str(path))
     if not isinstance(layer, dict | None):
         raise BadInput(f"{path} must hold `key: value` lines, as `perilune presets fast` prints")
     return FileLayer(_expanded(_undotted(layer or {}, path)), path)
@@ -62,7 +62,7 @@ def from_overrides(overrides: Iterable[str]) -> Layer:
         key, equals, text = override.partition("=")
         if not equals:
             raise BadInput(f"--set {override}: write KEY=VALUE, as in algorithm.gamma=0.98")
-        layers.append(from_keys({key.strip(): _parse(text, f"--set {key}")}))
+        layers.append(from_keys({key.strip(): parse(text, f"--set {key}")}))
     return merge(*layers)
 
 
@@ -112,7 +112,7 @@ def _expanded(layer: Layer) -> Layer:
     return layer
 
 
-def _parse(text: bytes | str, source: str) -> Any:
+def parse(text: bytes | str, source: str) -> Any:
     try:
         parsed = YAML(typ="safe", pure=True).load(text)
     except (YAMLError, RecursionError, ValueError, TypeError) as error:

@@ -14,6 +14,7 @@ from perilune_core.settings import MAX_WORKERS, RunSettings
 from replay_server.stubs import replay_pb2 as pb
 
 _FEW_CORES = 0.25
+_THROUGHPUT_POINTS = 400
 
 
 class Totals(BaseModel):
@@ -46,7 +47,8 @@ class Ledger:
         self.table: pb.Stats | None = None
         self.losses: dict[str, float] = {}
         self.hardware: dict[str, str | int] = {}
-        self.evaluation: dict[str, Any] = {}
+        self.evaluations: list[dict[str, Any]] = []
+        self.q_samples: dict[str, Any] = {}
         self.best_return: float | None = None
         self.processes: list[dict[str, Any]] = []
         self.unplaced: str | None = None
@@ -55,11 +57,17 @@ class Ledger:
         self._workers_cpu = 0.0
         self.checkpointed_at: float | None = None
         self.rates: dict[str, float] = {}
+        self.throughput: list[tuple[float, float, float]] = []  # seconds, steps/s, updates/s
+        self._throughput_every = 1.0
         self._history: deque[tuple[float, dict[str, float]]] = deque()
 
     @property
     def seconds(self) -> float:
         return time.monotonic() - self._origin
+
+    @property
+    def evaluation(self) -> dict[str, Any]:
+        return self.evaluations[-1] if self.evaluations else {}
 
     def count_seconds_from(self, logged: float) -> None:
         """A snapshot may have been scored after its checkpoint. Time must not then run back."""
@@ -112,6 +120,15 @@ class Ledger:
         then, earlier = self._history[0]
         if now - then > 1:
             self.rates = {name: (counters[name] - earlier[name]) / (now - then) for name in earlier}
+            self._note_throughput()
+
+    def _note_throughput(self) -> None:
+        """A long run's points grow further apart, not more numerous."""
+        points, rates = self.throughput, self.rates
+        if not points or self.seconds - points[-1][0] >= self._throughput_every:
+            if len(points) >= _THROUGHPUT_POINTS:
+                points, self._throughput_every = points[::2], 2 * self._throughput_every
+            self.throughput = [*points, (self.seconds, rates["env_steps"], rates["updates"])]
 
     @property
     def workers(self) -> int:

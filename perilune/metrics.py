@@ -1,16 +1,13 @@
-"""The run's Prometheus endpoint. A value that is not known yet is absent, not 0."""
+"""The run's Prometheus metrics. A value that is not known yet is absent, not 0."""
 
-import contextlib
 import time
 from collections.abc import Iterator, Mapping
 
-from prometheus_client import CollectorRegistry, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, SummaryMetricFamily
 from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
 
 from perilune.ledger import Ledger
-from replay_server import rpc
 
 _EVALUATION = {
     "eval_return": ("return_mean", "Mean return of the newest evaluation."),
@@ -110,18 +107,3 @@ class RunCollector(Collector):
         elif values is not None:
             family.add_metric([self._run], values)
         return family
-
-
-@contextlib.contextmanager
-def serve_metrics(run: str, ledger: Ledger) -> Iterator[str]:
-    """Gives the endpoint's URL."""
-    host, port = ledger.settings.metrics.host, ledger.settings.metrics.port
-    rpc.require_free(host, port, "--metrics-port or --set metrics.host")
-    registry = CollectorRegistry()
-    registry.register(RunCollector(run, ledger))
-    server, _ = start_http_server(port, host, registry)
-    try:
-        yield f"http://{rpc.join_address(rpc.reachable(host), server.server_port)}/metrics"
-    finally:
-        server.shutdown()
-        server.server_close()

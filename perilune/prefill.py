@@ -4,7 +4,6 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from perilune.table_keeper import table_state
 from perilune_core import machine
 from perilune_core.arrays import Arrays, row_count
 from perilune_core.errors import BadInput
+from perilune_core.layout import nested
 from perilune_core.settings import RunSettings
 from perilune_core.spaces import Spaces
 from replay_server import wire
@@ -83,7 +83,7 @@ def _from_npz(source: str, settings: RunSettings, spaces: Spaces) -> Iterator[Ar
         chunk = {name: array[start : start + size] for name, array in data.items()}
         count, rows = row_count(chunk), Arrays()
         for side in ("", "next_"):
-            observation = _nested(
+            observation = nested(
                 {leaf.path: chunk[n] for n, (s, leaf) in parts.items() if s == side}
             )
             if layout.batch_size(observation) != count:
@@ -101,10 +101,3 @@ def _from_npz(source: str, settings: RunSettings, spaces: Spaces) -> Iterator[Ar
         if schema["action"].choices and (rows["action"] % 1).any():
             raise BadInput("its actions are not whole numbers")
         yield {name: rows[name].astype(column.dtype) for name, column in schema.items()}
-
-
-def _nested(values: dict[tuple[str | int, ...], Any]) -> Any:
-    if () in values:
-        return values[()]
-    keys = {path[0] for path in values}
-    return {key: _nested({p[1:]: v for p, v in values.items() if p[0] == key}) for key in keys}

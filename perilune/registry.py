@@ -5,7 +5,13 @@ from typing import NamedTuple
 
 from perilune_core import round_settings as rounds
 from perilune_core import user_code
-from perilune_core.algorithm_settings import AlphaZeroSettings, DdpgSettings, DqnSettings, SacSettings, Td3Settings
+from perilune_core.algorithm_settings import (
+    AlphaZeroSettings,
+    DdpgSettings,
+    DqnSettings,
+    SacSettings,
+    Td3Settings,
+)
 from perilune_core.errors import BadInput, did_you_mean
 from perilune_core.games import read_game
 from perilune_core.gym_spaces import read_spaces

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import json
+import math
 import os
 import socket
 from collections.abc import Iterator
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from perilune_core.weights import Snapshot
 
 Record = dict[str, Any]
+_IN_EVERY_EVALUATION = ("env_steps", "seconds", "return_mean")
 
 
 def locate(path: str | os.PathLike[str]) -> Path:
@@ -151,12 +153,14 @@ class RunFolder:
         return [replace(self.read_policy(str(steps)), evaluation=rated[steps]) for steps in chosen]
 
     def read_evaluations(self) -> list[Record]:
-        """A line that a crash cut off is left out."""
+        """A line that is damaged, as by a crash in the middle of it, is left out."""
         text = self.evaluations.read_bytes() if self.evaluations.exists() else b""
         lines = []
         for line in text.splitlines():
-            with contextlib.suppress(ValueError):
-                lines.append(json.loads(line))
+            with contextlib.suppress(ValueError, TypeError, KeyError):
+                record = json.loads(line)
+                if all(math.isfinite(record[key]) for key in _IN_EVERY_EVALUATION):
+                    lines.append(record)
         return lines
 
 
@@ -165,7 +169,17 @@ def read_json(path: Path) -> Record:
         record: Record = json.loads(path.read_bytes()) if path.exists() else {}
     except (OSError, ValueError) as error:
         raise BadInput(f"{path} is damaged: {error}") from error
+    if not isinstance(record, dict):
+        raise BadInput(f"{path} is damaged: it is not a JSON object")
     return record
+
+
+def save_as(path: Path, data: bytes) -> None:
+    """For a file that a user has asked for."""
+    try:
+        write_whole(path, data)
+    except OSError as error:
+        raise BadInput(f"cannot write {path}: {error.strerror}") from error
 
 
 def as_json(record: Record) -> bytes:

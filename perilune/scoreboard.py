@@ -12,6 +12,8 @@ from perilune_core.weights import Snapshot
 # With this many waiting, and skipping off, the learner is held back.
 MAX_WAITING = 8
 MAX_KEPT_SNAPSHOTS = 64
+# Shares of the run at which a snapshot is kept too, for its progression.
+MILESTONES = (0.0, 0.1, 0.25, 0.5)
 
 
 class Scoreboard:
@@ -26,7 +28,7 @@ class Scoreboard:
         for steps in folder.snapshot_steps():
             if steps > env_steps:
                 folder.remove(folder.policy_path(str(steps)))
-        ledger.evaluation = lines[-1] if lines else {}
+        ledger.evaluations = lines
         ledger.count_seconds_from(ledger.evaluation.get("seconds", 0.0))
         logged = ledger.evaluation.get("env_steps", -1)
         self.unscored = deque(snapshot for snapshot in unscored if snapshot.env_steps > logged)
@@ -46,11 +48,14 @@ class Scoreboard:
         """The first in `unscored` is the one being scored, and is never skipped."""
         if self.reached or snapshot.env_steps <= self._offered:
             return
-        self.keep_as_last(snapshot)
-        every = self._settings.checkpoint.snapshot_every_steps
-        if snapshot.env_steps // every > max(0, self._offered) // every:
+        every, steps = self._settings.checkpoint.snapshot_every_steps, snapshot.env_steps
+        passed = (self._offered < share * self._settings.steps <= steps for share in MILESTONES)
+        if steps // every > self._offered // every or any(passed):
             self._keep(snapshot)
-        self._offered = snapshot.env_steps
+        self._offered = steps
+        if not steps:  # untrained, so there is nothing to score
+            return
+        self.keep_as_last(snapshot)
         if not self._settings.evaluation.episodes:  # with nothing to choose by, the newest is best
             self._folder.write(self._folder.policy_path("best"), snapshot.to_bytes())
             return
@@ -66,7 +71,8 @@ class Scoreboard:
         snapshot, ledger = self.unscored[0], self._ledger
         when = {"env_steps": snapshot.env_steps, "updates": snapshot.updates}
         if samples := scores.pop("q_samples", None):
-            self._folder.write(self._folder.q_samples, _encoded(when | {"samples": samples}))
+            ledger.q_samples = when | {"samples": samples}
+            self._folder.write(self._folder.q_samples, _encoded(ledger.q_samples))
         line = when | {"seconds": round(ledger.seconds, 2)} | scores
         scored, target = replace(snapshot, evaluation=line), self._settings.stop_at_return
         reached = target is not None and line["return_mean"] >= target
@@ -75,7 +81,7 @@ class Scoreboard:
             self._folder.write(self._folder.policy_path("best"), scored.to_bytes())
             self._best, ledger.best_return = line, line["return_mean"]
         self._folder.append(self._folder.evaluations, _encoded(line))
-        ledger.evaluation = line
+        ledger.evaluations = [*ledger.evaluations, line]
         self.unscored.popleft()
         if reached:
             self.reached = scored

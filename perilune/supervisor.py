@@ -101,9 +101,9 @@ class Supervisor:
             )
         )
 
-    def run(self, stop_requests: Callable[[], int], on_evaluation: Callable[[Record], None]) -> str:
+    def run(self, stop_requests: Callable[[], int], hearers: list[Callable[[Record], None]]) -> str:
         """Returns "finished" or "stopped", having saved; or saves what is sound and raises."""
-        self._on_evaluation = on_evaluation
+        self._hearers = hearers
         try:
             self._tend_until(lambda: self._is_finished() or stop_requests() > 0)
         except RunFailed:
@@ -268,7 +268,8 @@ class Supervisor:
         if scores:
             self._scoring = False
             self._display.show_evaluation(line := self._board.score(scores))
-            self._on_evaluation(line)
+            for hear in self._hearers:
+                hear(line)
         return scores is not None
 
     def _lose_evaluator(self) -> None:

@@ -1,6 +1,6 @@
 """Work beside the main thread, which a local run does on the spot so that it repeats exactly."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -15,6 +15,15 @@ class _Inline(Executor):
         except Exception as error:
             future.set_exception(error)
         return future
+
+
+def finished(work: Generator[None, None, T]) -> T:
+    """The result of work that yields so that it can be done in slices."""
+    while True:
+        try:
+            next(work)
+        except StopIteration as done:
+            return done.value
 
 
 def background(inline: bool) -> Executor:

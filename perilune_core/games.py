@@ -133,7 +133,9 @@ def _unfit(kind: Any) -> str | None:
     for key, (needed, reason) in _NEEDS.items():
         if getattr(kind, key).name != needed:
             return reason
-    return None if kind.provides_observation_tensor else "has no observation that a network can read"
+    return (
+        None if kind.provides_observation_tensor else "has no observation that a network can read"
+    )
 
 
 def _as_planes(shape: list[int]) -> tuple[int, ...]:

@@ -65,6 +65,14 @@ class Leaf:
         return value
 
 
+def nested(values: dict[tuple[str | int, ...], Any]) -> Any:
+    """An observation, from its leaves' values by their paths."""
+    if () in values:
+        return values[()]
+    keys = {path[0] for path in values}
+    return {key: nested({p[1:]: v for p, v in values.items() if p[0] == key}) for key in keys}
+
+
 @dataclass(frozen=True)
 class Layout:
     leaves: tuple[Leaf, ...]

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from perilune_core import convolution
 from perilune_core.arrays import Array, Arrays, within
+from perilune_core.board_network import BoardNetwork
 from perilune_core.errors import BadInput
 from perilune_core.layout import MASK_KEY, Layout
 from perilune_core.spaces import Actions, actions_from
@@ -53,7 +54,7 @@ class Policy:
         self.head, self.layout = weights.head, Layout.of_policy(weights.arrays)
         self.actions = actions_from(within("action", weights.arrays))
         self._scaling = within("observation", weights.arrays)
-        self._actor = Network(within("actor", weights.arrays))
+        self._actor = _actor(weights, self.layout)
         self._log_std = weights.arrays.get("log_std")
         self._encode = _encoder(self.layout, weights.arrays, encoder)
 
@@ -133,6 +134,13 @@ def _largest(actions: Actions, scores: Array) -> Array:
     if actions.kind == "discrete":
         return scores.argmax(1)
     return np.stack([scores[:, a:b].argmax(1) for a, b in pairwise(actions.edges)], axis=1)
+
+
+def _actor(weights: Weights, layout: Layout) -> Callable[[Array], Array]:
+    if weights.head != "board":
+        return Network(within("actor", weights.arrays))
+    network = BoardNetwork(within("actor", weights.arrays))
+    return lambda features: network(features.reshape(-1, *layout.vector.shape))[0]
 
 
 def _encoder(

@@ -220,6 +220,7 @@ class CheckpointSettings(Section):
 class MetricsSettings(Section):
     host: str = "127.0.0.1"
     port: Port = 0
+    tensorboard: bool = False
 
 
 class RunSettings(Section):

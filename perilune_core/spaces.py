@@ -47,9 +47,9 @@ class ContinuousActions(Actions):
     def __init__(self, low: Array, high: Array) -> None:
         self.low, self.high, self.size = low, high, low.size
         self.column = Column("float32", (self.size,), bound=1.0)
-        self._whole = low.dtype.kind != "f"
-        self._centre, self._radius = low / 2 + high / 2, high / 2 - low / 2 + self._whole / 2
-        self._unit = low.ndim == 1 and not self._whole and (low == -1).all() and (high == 1).all()
+        self.whole = low.dtype.kind != "f"
+        self.centre, self.radius = low / 2 + high / 2, high / 2 - low / 2 + self.whole / 2
+        self._unit = low.ndim == 1 and not self.whole and (low == -1).all() and (high == 1).all()
 
     def features(self, actions: Array) -> Array:
         return actions.clip(-1, 1)
@@ -57,8 +57,8 @@ class ContinuousActions(Actions):
     def to_env(self, actions: Array) -> Array:
         if self._unit:
             return actions.astype(self.low.dtype)
-        scaled = actions.reshape(-1, *self.low.shape) * self._radius + self._centre
-        scaled = np.rint(scaled) if self._whole else scaled
+        scaled = actions.reshape(-1, *self.low.shape) * self.radius + self.centre
+        scaled = np.rint(scaled) if self.whole else scaled
         # Rounding can step just outside the bounds.
         return np.minimum(np.maximum(scaled, self.low), self.high).astype(self.low.dtype)
 
@@ -67,8 +67,8 @@ class ContinuousActions(Actions):
         return batch if self.low.ndim else [np.asarray(action) for action in batch]
 
     def from_env(self, actions: Array) -> Array:
-        offsets = actions.reshape(len(actions), *self.low.shape) - self._centre
-        scaled = (offsets / np.where(self._radius, self._radius, 1)).reshape(-1, self.size)
+        offsets = actions.reshape(len(actions), *self.low.shape) - self.centre
+        scaled = (offsets / np.where(self.radius, self.radius, 1)).reshape(-1, self.size)
         return np.where(abs(scaled) < 1 + 1e-5, scaled.clip(-1, 1), scaled)
 
     def random(self, rng: np.random.Generator, count: int, mask: Array | None = None) -> Array:

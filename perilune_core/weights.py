@@ -31,7 +31,7 @@ class Snapshot:
     updates: int
     evaluation: dict[str, Any] = field(default_factory=dict)
 
-    def to_bytes(self) -> bytes:
+    def to_bytes(self, **more: Any) -> bytes:
         facts = {
             "format_version": FORMAT_VERSION,
             "head": self.weights.head,
@@ -39,7 +39,7 @@ class Snapshot:
             "updates": self.updates,
             "evaluation": self.evaluation,
         }
-        return safetensors.numpy.save(self.weights.arrays, {"perilune": json.dumps(facts)})
+        return safetensors.numpy.save(self.weights.arrays, {"perilune": json.dumps(facts | more)})
 
     @classmethod
     def read(cls, path: Path) -> "Snapshot":

@@ -144,11 +144,26 @@ def has_session() -> bool:
 def cluster(address: str | None, settings: RunSettings) -> Iterator[ClusterRuntime]:
     """Joins the cluster at `address` for the run, or uses the caller's session and leaves it be."""
     shipment = Shipment.pack(settings, with_files=True)
+    with _joined(address), contextlib.closing(ClusterRuntime(settings, shipment)) as runtime:
+        yield runtime
+
+
+def runs_that_fit(address: str | None, workers: int) -> int:
+    """Each run keeps its services on this node, and its workers anywhere."""
+    with _joined(address) as ray:
+        home = ray.get_runtime_context().get_node_id()
+        [here] = (node["Resources"].get("CPU", 0) for node in ray.nodes() if node["NodeID"] == home)
+        free = ray.available_resources().get("CPU", 0)
+    return int(min(here // SERVICE_CPUS, free // (SERVICE_CPUS + workers)))
+
+
+@contextlib.contextmanager
+def _joined(address: str | None) -> Iterator[Any]:
     with contextlib.ExitStack() as stack:
         if not has_session():
             _connect(address or "auto")
             stack.callback(sys.modules["ray"].shutdown)
-        yield stack.enter_context(contextlib.closing(ClusterRuntime(settings, shipment)))
+        yield sys.modules["ray"]
 
 
 def _connect(address: str) -> None:

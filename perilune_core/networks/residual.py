@@ -28,11 +28,16 @@ class Residual(nn.Module):
         planes, cells = shape[0], shape[1] * shape[2]
         head, hidden = max(_HEAD_PLANES, -(-_HEAD_VALUES // cells)), max(64, channels)
         sizes = {"stem": (planes, channels, 3)}
-        sizes |= {f"block{i}{half}": (channels, channels, 3) for i in range(blocks) for half in "ab"}
+        sizes |= {
+            f"block{i}{half}": (channels, channels, 3) for i in range(blocks) for half in "ab"
+        }
         sizes |= {"policy": (channels, head, 1), "value": (channels, head, 1)}
         self.blocks = blocks
         self.convs: Any = nn.ModuleDict(
-            {name: nn.Conv2d(*size, padding=size[2] // 2, bias=False) for name, size in sizes.items()}
+            {
+                name: nn.Conv2d(*size, padding=size[2] // 2, bias=False)
+                for name, size in sizes.items()
+            }
         )
         self.norms: Any = nn.ModuleDict({name: nn.BatchNorm2d(sizes[name][1]) for name in sizes})
         self.denses: Any = nn.ModuleDict(

@@ -1,71 +1,44 @@
-"""The command line. Each command imports what it needs, so that the others answer at once."""
+"""The commands that start, watch and change runs."""
 
-import contextlib
 import json
 import signal
-import sys
-import time
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
-from perilune import __version__
-from perilune.run_folder import RunFolder
-from perilune_core.errors import BadInput, RunFailed
-
-BEGAN = time.monotonic()
-
-app = typer.Typer(
-    no_args_is_help=True,
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
+from perilune.cli.options import (
+    BEGAN,
+    Address,
+    AlgorithmName,
+    Config,
+    Device,
+    Env,
+    Json,
+    Local,
+    MetricsPort,
+    Preset,
+    Run,
+    Sets,
+    Steps,
+    StopAtReturn,
+    Trust,
+    Workers,
+    changes_of,
 )
+from perilune.run_folder import RunFolder
+from perilune_core.errors import BadInput
 
-Run = Annotated[str, Argument(metavar="RUN", help="The run's folder.")]
-Env = Annotated[str | None, Option(help="A Gymnasium id, module:Id or path/to/file.py:name.")]
-Steps = Annotated[str | None, Option(metavar="N", help="The run's total of environment steps.")]
-Workers = Annotated[str | None, Option(metavar="N|auto", help="Worker processes.")]
-Address = Annotated[
-    str | None,
-    Option(metavar="auto|HOST:PORT", help="Join this Ray cluster, from one of its nodes."),
-]
-Device = Annotated[str | None, Option(metavar="auto|cpu|cuda", help="Where the learner runs.")]
-MetricsPort = Annotated[int | None, Option(help="The port of /metrics. Default: any free one.")]
-Local = Annotated[bool, Option("--local", help="One process, no Ray, the same result every time.")]
-Sets = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting.")]
-Trust = Annotated[bool, Option("--trust", help="Use the code and hosts that the run names.")]
-Json = Annotated[bool, Option("--json", help="Print only JSON.")]
-
-
-def _print_version(asked: bool) -> None:
-    if asked:
-        print(__version__)
-        raise typer.Exit
-
-
-@app.callback()
-def perilune(
-    version: Annotated[
-        bool, Option("--version", callback=_print_version, help="Print the version.")
-    ] = False,
-) -> None:
-    """Distributed actor-learner training for reinforcement learning."""
+app = typer.Typer()
 
 
 @app.command()
 def train(
-    config: Annotated[
-        Path | None, Argument(metavar="[CONFIG.yaml]", help="A settings file.")
-    ] = None,
-    preset: Annotated[str | None, Option(help="See `perilune presets`.")] = None,
+    config: Config = None,
+    preset: Preset = None,
     env: Env = None,
-    algorithm: Annotated[
-        str | None,
-        Option(help="A name from `perilune presets`, such as ppo, or file.py:name."),
-    ] = None,
+    algorithm: AlgorithmName = None,
     steps: Steps = None,
     workers: Workers = None,
     seed: Annotated[int | None, Option(help="Seeds networks, environments and noise.")] = None,
@@ -73,9 +46,7 @@ def train(
     out: Annotated[
         str | None, Option(metavar="RUN", help="A new folder or fsspec URL. Default: in runs/.")
     ] = None,
-    stop_at_return: Annotated[
-        float | None, Option(help="End when an evaluation reaches this.")
-    ] = None,
+    stop_at_return: StopAtReturn = None,
     metrics_port: MetricsPort = None,
     address: Address = None,
     local: Local = False,
@@ -86,7 +57,7 @@ def train(
     from perilune.config import resolve
 
     flags = {"algorithm": algorithm, "seed": seed, "stop_at_return": stop_at_return}
-    changes = _changes(sets, env, steps, workers, device, metrics_port, **flags)
+    changes = changes_of(sets, env, steps, workers, device, metrics_port, **flags)
     settings, spaces = resolve(preset, layers.from_file(config) if config else {}, changes)
     folder = RunFolder(out or launch.default_folder(settings))
     launch.train(settings, spaces, folder, launch.Session(local, address, BEGAN))
@@ -109,28 +80,39 @@ def resume(
     from perilune.launch import Session
     from perilune.resuming import resume
 
-    changes = _changes(sets, env, steps, workers, device, metrics_port)
+    changes = changes_of(sets, env, steps, workers, device, metrics_port)
     resume(RunFolder.existing(run), changes, trust, Session(local, address, BEGAN))
 
 
-@app.command("eval")
-def evaluate(
-    run: Run,
-    checkpoint: Annotated[Literal["best", "last"], Option(help="Which policy.")] = "best",
-    episodes: Annotated[int, Option(min=1, max=100_000, help="Held-out episodes.")] = 50,
+@app.command()
+def sweep(
+    out: Annotated[str, Option(metavar="FOLDER", help="For its runs and their report.")],
+    config: Config = None,
+    seeds: Annotated[str, Option(metavar="N|LIST", help="A count, or as in 1,2,5-7.")] = "3",
+    grid: Annotated[
+        list[str] | None, Option(metavar="KEY=A,B,...", help="A setting's values.")
+    ] = None,
+    parallel: Annotated[int | None, Option(min=1, help="Default: as many as fit.")] = None,
+    preset: Preset = None,
     env: Env = None,
-    trust: Trust = False,
+    algorithm: AlgorithmName = None,
+    steps: Steps = None,
+    workers: Workers = None,
+    device: Device = None,
+    stop_at_return: StopAtReturn = None,
+    address: Address = None,
+    local: Local = False,
     sets: Sets = None,
-    as_json: Json = False,
 ) -> None:
-    """Score a run's policy, and its critic's bias, on held-out episodes."""
-    from perilune.progress import describe
-    from perilune.scoring import score
+    """Train each seed at each point of a grid, then report. Repeat the command to go on."""
+    from perilune import layers
+    from perilune.launch import Session
+    from perilune.sweep import points, sweep
 
-    with contextlib.redirect_stdout(sys.stderr):  # an environment may print
-        line = score(RunFolder.existing(run), checkpoint, episodes, _changes(sets, env), trust)
-    heading = f"{checkpoint} policy, from step {line['env_steps']:,}, on {episodes} episodes"
-    print(json.dumps(line) if as_json else f"{heading}\n{describe(line)}")
+    flags = {"algorithm": algorithm, "stop_at_return": stop_at_return}
+    changes = changes_of(sets, env, steps, workers, device, None, **flags)
+    given = [layers.from_file(config) if config else {}, changes]
+    sweep(preset, given, points(grid or [], seeds), out, parallel, Session(local, address))
 
 
 @app.command()
@@ -148,7 +130,7 @@ def check(
 
     is_file = env.lower().endswith((".yaml", ".yml", ".json"))
     given = layers.from_file(Path(env)) if is_file else layers.from_keys({"env": env})
-    check(*resolve(None, given, _changes(sets, None)), Session(local, address), print)
+    check(*resolve(None, given, changes_of(sets, None)), Session(local, address), print)
 
 
 @app.command()
@@ -228,28 +210,3 @@ def replay_server(
     with serve(host, port, capacity, token_file, tls_certificate, tls_key) as banner:
         print(banner, flush=True)
         signal.sigwait(ending)
-
-
-def _changes(
-    sets: list[str] | None,
-    env: str | None,
-    steps: str | None = None,
-    workers: str | None = None,
-    device: str | None = None,
-    metrics_port: int | None = None,
-    **others: Any,
-) -> dict[str, Any]:
-    from perilune import layers
-
-    flags = {"env": env, "steps": steps, "workers": workers, **others}
-    flags |= {"learner.device": device, "metrics.port": metrics_port}
-    given = layers.from_keys({key: value for key, value in flags.items() if value is not None})
-    return layers.merge(given, layers.from_overrides(sets or []))
-
-
-def main() -> None:
-    try:
-        app(prog_name="perilune")
-    except (BadInput, RunFailed) as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, BadInput) else 1)

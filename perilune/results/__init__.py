@@ -1,0 +1,1 @@
+"""What is made of a run: scores, pages, videos, exported policies and games against it."""
