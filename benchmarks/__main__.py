@@ -5,7 +5,16 @@ from collections.abc import Callable
 from datetime import date
 from functools import partial
 
-from benchmarks import data_plane, learning, other_worlds, reliability, scaling, speed
+from benchmarks import (
+    board_games,
+    data_plane,
+    learning,
+    other_worlds,
+    reliability,
+    rounds,
+    scaling,
+    speed,
+)
 from benchmarks.harness import ROOT, Table
 from perilune_core import machine
 
@@ -19,6 +28,15 @@ ROWS: dict[str, Callable[[], Table]] = {
     "scores": partial(learning.scores, learning.PUBLISHED),
     "walker": partial(learning.scores, learning.WALKER),
     "curves": learning.curves,
+    "cartpole": partial(learning.scores, learning.CARTPOLE),
+    "landers": partial(learning.scores, learning.LANDERS),
+    "on-policy": rounds.on_policy,
+    "evolution": rounds.evolution,
+    "act": speed.act,
+    "search": board_games.search,
+    "tic-tac-toe": board_games.tic_tac_toe,
+    "connect-four": board_games.connect_four,
+    "go": board_games.go,
     "mujoco": other_worlds.mujoco,
     "shapes": other_worlds.shapes,
     "capacity": other_worlds.capacity,

@@ -19,6 +19,7 @@ ROOT = Path(__file__).parent.parent
 WORLDS = ROOT / "benchmarks" / "worlds.py"
 PERILUNE = [sys.executable, "-m", "perilune"]
 HAS_GPU = shutil.which("nvidia-smi") is not None
+NAMES = {"stable_baselines3": "Stable-Baselines3", "sbx": "SBX"}
 # No setting was chosen on these.
 SEEDS = (101, 102, 103, 104, 105)
 

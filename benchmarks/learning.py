@@ -17,6 +17,25 @@ PUBLISHED = [
     ("LunarLander-v3", "dqn", 100_000, 154),
 ]
 WALKER = [("BipedalWalker-v3", "walker", 500_000, 300)]
+CARTPOLE = [
+    ("CartPole-v1", name, steps, 475)
+    for name, steps in [
+        ("ppo", 100_000),
+        ("a2c", 200_000),
+        ("a3c", 200_000),
+        ("reinforce", 300_000),
+        ("actor-critic", 300_000),
+        ("grpo", 300_000),
+        ("es", 500_000),
+    ]
+]
+LANDERS = [
+    ("LunarLanderContinuous-v3", "ppo", 1_000_000, 270),
+    ("LunarLander-v3", "ppo", 1_000_000, 242),
+    ("LunarLander-v3", "a2c", 500_000, 156),
+    ("LunarLander-v3", "a3c", 500_000, 156),
+    ("LunarLanderContinuous-v3", "es", 1_000_000, 200),
+]
 EPISODES = 50
 PATHS = {
     "plain float32": "learner.plain=true",
@@ -48,6 +67,7 @@ def scores(targets: Sequence[tuple[str, str, int, int]]) -> Table:
     def score(job: tuple[str, str, int, int]) -> Record:
         env, preset, steps, seed = job
         options = f"--local --set evaluation.every_steps={steps} --set evaluation.episodes=1"
+        options += " --workers 4" * (preset == "a3c")  # so that its gradients are stale
         with train(f"--preset {preset} --env {env} --steps {steps} --seed {seed} {options}") as run:
             run.finish()
             return run.held_out("last", EPISODES)

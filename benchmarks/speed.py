@@ -1,9 +1,10 @@
 """The whole service beside its peers. Ours and theirs take turns, and medians are compared."""
 
+import sys
 from collections import defaultdict
 from statistics import mean, median
 
-from benchmarks.harness import HAS_GPU, SEEDS, Table, listed, peer, train
+from benchmarks.harness import HAS_GPU, NAMES, SEEDS, Table, listed, output_of, peer, train
 
 ROUNDS = 3
 UPDATES = 3000
@@ -14,7 +15,16 @@ SHAPES = {
     "sac": "--preset reference --algorithm sac --set algorithm.hidden=[256,256]",
 }
 PEERS = {"ddpg": ["stable_baselines3", "sbx"], "td3": ["sbx"], "sac": ["sbx"]}
-NAMES = {"stable_baselines3": "Stable-Baselines3", "sbx": "SBX"}
+_ACT = """
+import sys, time, timeit
+began = time.perf_counter()
+import perilune
+policy = perilune.load_policy(sys.argv[1])
+loading = time.perf_counter() - began
+import numpy as np
+observation = np.random.default_rng(0).random(8, np.float32)
+print([loading, timeit.timeit(lambda: policy.act(observation), number=50_000) / 50_000])
+"""
 if HAS_GPU:  # where either may be the faster, and the runs must be longer to last as long
     PEERS = {algorithm: list(NAMES) for algorithm in SHAPES}
     UPDATES, PEER_UPDATES = 20 * UPDATES, 8 * PEER_UPDATES
@@ -72,3 +82,20 @@ def share() -> Table:
         [f"{alone:.0f}", listed(both), listed([speed / alone for speed in both], 2)],
     ]
     return Table(rows, {"alone": alone, "both": both})
+
+
+def act() -> Table:
+    raw: dict[str, list[float]] = defaultdict(list)
+    with train("--local --preset reference --steps 10100 --set evaluation.episodes=1") as run:
+        run.finish()
+        for _ in range(2 * ROUNDS + 1):
+            loading, acting = output_of([sys.executable, "-c", _ACT, str(run.folder.path)])
+            raw["load"].append(loading)
+            raw["ours"].append(1e6 * acting)
+            raw["peer"].append(1e6 * peer("trainers", "predict"))
+    load, ours, theirs = map(median, raw.values())
+    rows = [
+        ["`act`", "Stable-Baselines3's `predict`", "Ratio", "Import and `load_policy`"],
+        [f"{ours:.1f} µs", f"{theirs:.0f} µs", f"**{theirs / ours:.1f}**", f"{load:.2f} s"],
+    ]
+    return Table(rows, raw)

@@ -82,8 +82,8 @@ def launch(
     if local and (session.address or settings.workers.auto):
         raise BadInput("--local is one process: give no --address, and a number for --workers")
     ledger.on_cluster = session.joins_cluster
-    on_gpu = settings.learner.device == "cuda" or getattr(settings.algorithm, "worker_gpu", 0)
-    if on_gpu and not ledger.on_cluster:
+    worker_gpu = getattr(settings.algorithm, "worker_gpu", 0)
+    if (settings.learner.device == "cuda" or worker_gpu) and not ledger.on_cluster:
         _require_gpu()
     if not local:
         lent_objects(settings)
@@ -95,13 +95,8 @@ def launch(
         0 if start.checkpoints.newest else sum(map(row_count, prefill_rows(settings, spaces)))
     )
     if imported > settings.steps and not settings.replay.address:
-        replay = settings.replay
-        require_room(
-            spaces.transition_schema(),
-            replay.capacity,
-            replay.priority_exponent > 0,
-            imported + settings.steps,
-        )
+        capacity, prioritised = settings.replay.capacity, settings.replay.priority_exponent > 0
+        require_room(spaces.transition_schema(), capacity, prioritised, imported + settings.steps)
     listener = Listener(session.on_evaluation, stop.ask)
     hearers = [TensorBoardLog(folder, ledger).note] if settings.metrics.tensorboard else []
     with contextlib.ExitStack() as stack:

@@ -108,9 +108,9 @@ def describe(line: Record) -> str:
         text += f"  success {line['success_rate']:4.0%}"
     if "elo" in line:
         text = (
-            f"Elo {line['elo']:5.0f}  wins {line['success_rate']:4.0%} against random play, "
-            f"{line['rollout_win_rate']:4.0%} against rollouts  value bias {line['q_bias_mean']:+.2f}"
-        )
+            "Elo {elo:5.0f}  wins {success_rate:4.0%} against random play, "
+            "{rollout_win_rate:4.0%} against rollouts  value bias {q_bias_mean:+.2f}"
+        ).format(**line)
     elif "q_bias_mean" in line:
         text += f"  Q-bias {line['q_bias_mean']:+.1f}"
     return text

@@ -45,7 +45,7 @@ class _Cell:
 
 
 def points(grid: list[str], seeds: str) -> dict[str, Layer]:
-    """Each run's name and what sets it apart. Seeds vary slowest, so early results span the grid."""
+    """Each run's name and what sets it apart. Seeds vary slowest, so results soon span the grid."""
     axes = {"seed": _seeds(seeds)}
     for axis in grid:
         key, equals, text = (part.strip() for part in axis.partition("="))

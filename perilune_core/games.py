@@ -58,17 +58,17 @@ class Game:
 
     def start(self) -> Position:
         empty = bytes(4 * math.prod(self._frame))
-        return self._position(self.rules.new_initial_state(), (empty,) * self._board.history)
+        return self.position(self.rules.new_initial_state(), (empty,) * self._board.history)
 
     def after(self, position: Position, move: int) -> Position:
-        return self._position(position.state.child(move), position.frames)
+        return self.position(position.state.child(move), position.frames)
 
     def outcome(self, position: Position) -> float:
         """Of a game that is over, for the first player, from -1 to 1."""
         return position.state.player_return(0) / self.rules.max_utility()
 
     def planes(self, positions: Sequence[Position]) -> Array:
-        """[B, *shape]. The mover's stones come first, and the last plane is 1 for the first player."""
+        """[B, *shape]. The mover's stones come first. The last plane is 1 for the first player."""
         joined = b"".join(chain.from_iterable(position.frames for position in positions))
         frames = np.frombuffer(joined, np.float32).reshape(len(positions), -1, *self._frame)
         first = np.array([position.turn > 0 for position in positions])
@@ -91,7 +91,8 @@ class Game:
         layout = Layout((Leaf((), self.shape),), mask_from="info", mask_size=self.move_count)
         return Spaces(layout, Moves(moves, np.reshape(images, (len(images), -1)), stored))
 
-    def _position(self, state: Any, frames: tuple[bytes, ...]) -> Position:
+    def position(self, state: Any, frames: tuple[bytes, ...]) -> Position:
+        """`frames` are those of the position before it."""
         if (player := state.current_player()) < 0:
             return Position(state, 0, frames)
         self._observer.set_from(state, 0 if self._board.sides else player)

@@ -49,8 +49,8 @@ def _require_stateless(env: Env) -> None:
     while isinstance(env, gym.Wrapper):
         if instead := _STATEFUL.get(type(env).__name__):
             raise BadInput(
-                f"the statistics of {type(env).__name__} would differ between processes, and not be "
-                f"saved: take that wrapper off, and use --set algorithm.{instead}"
+                f"the statistics of {type(env).__name__} would differ between processes, and not "
+                f"be saved: take that wrapper off, and use --set algorithm.{instead}"
             )
         env = env.env
 

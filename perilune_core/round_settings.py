@@ -34,9 +34,7 @@ def step_columns(spaces: Spaces) -> Schema:
         spaces.transition_schema()
         | spaces.layout.columns
         | {
-            "action": Column(
-                actions.dtype, actions.shape, actions.choices
-            ),  # as drawn, not clipped
+            "action": Column(actions.dtype, actions.shape, actions.choices),  # not yet clipped
             "log_density": Column("float32"),
             "running_return": Column("float32"),
             "stream": Column("int64"),

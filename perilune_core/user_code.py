@@ -25,7 +25,7 @@ def lend(name: str, value: Any) -> str:
 
 
 def start_afresh() -> None:
-    """For each call from Python: a file may have been edited, and a name may mean another object."""
+    """For each call from Python: a file may have been edited, or a name bound anew."""
     _lent.clear()
     _import_file.cache_clear()
 

@@ -3,15 +3,20 @@
 import importlib
 import sys
 import time
+import timeit
 
 import gymnasium as gym
 import numpy as np
+import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 LANDER = "LunarLanderContinuous-v3"
 GIVE_UP_STEPS = 1_000_000
+ZOO_PPO = {"n_steps": 1024, "batch_size": 64, "n_epochs": 4, "ent_coef": 0.01}
+ZOO_PPO |= {"gamma": 0.999, "gae_lambda": 0.98}
+ZOO_A2C = {"gamma": 0.995, "learning_rate": 8.3e-4, "ent_coef": 1e-5}
 
 
 def copies(count: int, env: str = LANDER) -> DummyVecEnv:
@@ -38,10 +43,9 @@ def solve(library: str, seed: str) -> float:
 
     Its policy changes once a rollout, so it is scored once a rollout. Scoring is not timed.
     """
-    zoo = {"n_steps": 1024, "batch_size": 64, "n_epochs": 4, "gamma": 0.999, "gae_lambda": 0.98}
     ppo = importlib.import_module(library).PPO
     began = time.perf_counter()
-    model = ppo("MlpPolicy", copies(16), ent_coef=0.01, seed=int(seed), **zoo)
+    model = ppo("MlpPolicy", copies(16), seed=int(seed), **ZOO_PPO)
     seconds = 0.0
     while model.num_timesteps < GIVE_UP_STEPS:
         model.learn(16 * 1024, reset_num_timesteps=model.num_timesteps == 0)
@@ -50,6 +54,34 @@ def solve(library: str, seed: str) -> float:
             break
         began = time.perf_counter()
     return seconds
+
+
+def steps(library: str, algorithm: str, count: str, seed: str) -> float:
+    """Steps a second at RL Zoo's lander settings, after the first round and its compiling."""
+    torch.set_num_threads(1)  # which is the quicker for networks this small
+    kind = getattr(importlib.import_module(library), algorithm)
+    if algorithm == "PPO":
+        model = kind("MlpPolicy", copies(16), seed=int(seed), **ZOO_PPO)
+    else:
+        model = kind("MlpPolicy", copies(8, "LunarLander-v3"), seed=int(seed), **ZOO_A2C)
+    model.learn(1)
+    began, first = time.perf_counter(), model.num_timesteps
+    model.learn(int(count) - first, reset_num_timesteps=False)
+    return (model.num_timesteps - first) / (time.perf_counter() - began)
+
+
+def predict() -> float:
+    """Seconds for one action of a 400 x 300 actor, with the better of one thread and all."""
+    from stable_baselines3 import DDPG
+
+    model, times = DDPG("MlpPolicy", copies(1), buffer_size=1, device="cpu"), []
+    observation = np.random.default_rng(0).random(8, np.float32)
+    for threads in (torch.get_num_threads(), 1):
+        torch.set_num_threads(threads)
+        times.append(
+            timeit.timeit(lambda: model.predict(observation, None, None, True), number=5000)
+        )
+    return min(times) / 5000
 
 
 def within(env: str, seconds: str, seed: str) -> list[float]:
@@ -102,4 +134,5 @@ def mean_return(model: BaseAlgorithm, env: str = LANDER) -> float:
     return totals.mean()
 
 
-print({job.__name__: job for job in (rate, solve, within, shape)}[sys.argv[1]](*sys.argv[2:]))
+JOBS = (rate, solve, steps, predict, within, shape)
+print({job.__name__: job for job in JOBS}[sys.argv[1]](*sys.argv[2:]))

@@ -1,13 +1,16 @@
 # The default of --algorithm a3c.
-steps: 300_000
+steps: 500_000
 algorithm:
   name: a3c
-  t_max: 16
-  gamma: 0.995
-  learning_rate: 2e-3
+  t_max: 64
+  gamma: 0.998
+  learning_rate: 3e-3
   final_learning_rate: 0
-  entropy_weight: 0.001
+  entropy_weight: 0.003
   normalize_observations: true
   normalize_rewards: true
+  normalize_advantages: true
+workers:
+  envs: 4
 evaluation:
   every_steps: 20_000

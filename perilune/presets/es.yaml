@@ -1,5 +1,5 @@
 # The default of --algorithm es.
-steps: 3_000_000
+steps: 1_000_000
 algorithm:
   name: es
   hidden: [16]

@@ -34,11 +34,10 @@ def export(folder: RunFolder, checkpoint: str, file: Path) -> str:
     trained, settings = folder.read_policy(checkpoint), layers.from_file(folder.config)
     arrays = {n: a for n, a in trained.weights.arrays.items() if not n.startswith(_FOR_TRAINING)}
     snapshot = replace(trained, weights=Weights(trained.weights.head, arrays))
-    named = {key: layers.flatten(settings).get(key) for key in ("algorithm.name", "env.id", "seed")}
-    origin = {"name": folder.name, "checkpoint": checkpoint, "perilune": __version__} | {
-        key.partition(".")[0]: value.rpartition("/")[2] if ".py:" in str(value) else value
-        for key, value in named.items()
-    }
+    origin = {"name": folder.name, "checkpoint": checkpoint, "perilune": __version__}
+    for key in ("algorithm.name", "env.id", "seed"):
+        value: Any = layers.flatten(settings).get(key)  # a file's folder is its author's business
+        origin[key.partition(".")[0]] = Path(value).name if ".py:" in str(value) else value
     if kind == ".onnx":
         if "own_encoder" in arrays:
             raise BadInput("ONNX cannot hold your own encoder's code: export to .safetensors")
@@ -48,7 +47,8 @@ def export(folder: RunFolder, checkpoint: str, file: Path) -> str:
         data = snapshot.to_bytes(run=origin)
     checked = _check(trained.weights, kind, data)
     save_as(file, data)
-    return f"wrote {file}: the policy of step {trained.env_steps:,}, {len(data) / 1e3:,.0f} kB\n{checked}"
+    size = f"{len(data) / 1e3:,.0f} kB"
+    return f"wrote {file}: the policy of step {trained.env_steps:,}, {size}\n{checked}"
 
 
 def _check(weights: Weights, kind: str, data: bytes) -> str:

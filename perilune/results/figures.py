@@ -129,7 +129,7 @@ def _across(runs: list[RunView], key: str, axis: str) -> tuple[Array, Array, Arr
     if not series:
         return x, x, x, x
     x = x[np.linspace(0, len(x) - 1, min(len(x), MAX_POINTS)).round().astype(int)]
-    values = np.array([np.interp(x, *each, left=np.nan, right=np.nan) for each in series])
+    values = np.array([np.interp(x, xs, ys, np.nan, np.nan) for xs, ys in series])
     counts = np.isfinite(values).sum(0)
     half = np.array(list(map(margin, np.nanstd(values, 0), counts.tolist())))
     return x, np.nanmean(values, 0), half, counts

@@ -118,7 +118,7 @@ class _Graph:
 def _features(graph: _Graph, layout: Layout, raw: dict[Leaf, str], arrays: Arrays) -> str:
     """As `Policy.read`."""
     parts, scaling = [], within("observation", arrays)
-    plain = [leaf for leaf in raw if not (leaf.sizes or leaf.axes) and math.prod(leaf.shape)]
+    plain = [leaf for leaf in raw if not (leaf.sizes or leaf.axes or 0 in leaf.shape)]
     if plain:
         values = (graph.op("Flatten", graph.cast(raw[leaf], "float32")) for leaf in plain)
         x = graph.op("Sub", graph.op("Concat", *values, axis=1), scaling["mean"].ravel())

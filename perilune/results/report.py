@@ -52,11 +52,12 @@ def _read(folder: RunFolder, name: str, threshold: float | None, problems: list[
             problems.append(str(error))
             return instead
 
-    settings = tried(lambda: layers.flatten(layers.from_file(folder.config)), {})
+    settings: Record = tried(lambda: layers.flatten(layers.from_file(folder.config)), {})
     settings |= {"algorithm.name": str(settings.get("algorithm.name", "unknown"))}
     log = folder.evaluations
     written = tried(log.read_bytes, b"").count(b"\n") if log.exists() else 0
-    status, lines = tried(lambda: read_json(folder.summary), {}), tried(folder.read_evaluations, [])
+    status: Record = tried(lambda: read_json(folder.summary), {})
+    lines: list[Record] = tried(folder.read_evaluations, [])
     if status.get("status") == "running" and not (folder.is_live() or folder.other_holder()):
         status["status"] = "dead"
     if written > len(lines):

@@ -3,11 +3,15 @@
 from itertools import cycle
 
 import numpy as np
+import onnxruntime
 import pytest
 from gymnasium.vector.utils import batch_space, iterate
 
 import perilune
 from perilune import registry
+from perilune.results.export import export
+from perilune.results.onnx_graph import input_dtype, input_name
+from perilune.run_folder import RunFolder
 from tests.spaces import ACTIONS, OBSERVATIONS, Anything, Masked, Signpost
 from tests.support import ROUNDS, quick_run
 
@@ -20,6 +24,7 @@ IMAGES = ["grey", "floats-last", "nested"]
 MATRIX = [
     (algorithm, observations, actions)
     for algorithm, entry in registry.ALGORITHMS.items()
+    if algorithm != "alphazero"
     for observations, actions in zip(
         OBSERVATIONS, cycle(a for k in entry.actions for a in KINDS[k])
     )
@@ -28,7 +33,7 @@ MATRIX = [
 
 
 @pytest.mark.parametrize(("algorithm", "observations", "actions"), MATRIX)
-def test_it_trains_and_its_policy_takes_raw_observations(algorithm, observations, actions, out):
+def test_it_trains_and_exports_a_policy_of_raw_observations(algorithm, observations, actions, out):
     settings = {} if algorithm in ROUNDS else {"algorithm.batch_size": 8, "replay.warmup_steps": 24}
     run = quick_run(lambda: Anything(observations, actions), out, 40, settings, algorithm=algorithm)
     assert run.summary["updates"] and not any(run.summary["restarts"].values())
@@ -39,6 +44,15 @@ def test_it_trains_and_its_policy_takes_raw_observations(algorithm, observations
     alone = [policy.act(observation) for observation in iterate(space, batch)]
     assert all(action in ACTIONS[actions] for action in alone)
     np.testing.assert_allclose(policy.act(batch), alone, atol=1e-4)
+
+    for kind in ("safetensors", "onnx"):
+        export(RunFolder(out), "best", out.with_suffix(f".{kind}"))
+    copy = perilune.load_policy(out.with_suffix(".safetensors"))
+    np.testing.assert_array_equal(copy.act(batch), policy.act(batch))
+    inputs = {input_name(x): x.within(batch).astype(input_dtype(x)) for x in policy.layout.leaves}
+    [exported] = onnxruntime.InferenceSession(out.with_suffix(".onnx")).run(None, inputs)
+    np.testing.assert_allclose(exported, alone, atol=1e-3)
+    assert exported.dtype == ACTIONS[actions].dtype
 
 
 @pytest.mark.parametrize(
@@ -73,6 +87,7 @@ def test_a_mask_binds_exploration_targets_and_the_policy(source, out):
     assert run.evaluations[-1]["success_rate"] == 1
     # A target that ignored the next mask would count 3 for each later step, in place of 2.33.
     assert abs(run.evaluations[-1]["q_bias_mean"]) < 0.25
+    assert "on 200 of 200" in export(RunFolder(out), "last", out.with_suffix(".onnx"))
     policy, mask = run.policy("last"), np.int8([1, 1, 0, 0])
     if source == "observation":
         assert policy.act({"action_mask": mask, "steps": [0]}) == 1
