@@ -38,9 +38,9 @@ LANDERS = [
 ]
 EPISODES = 50
 PATHS = {
-    "plain float32": "learner.plain=true",
-    "tuned float32": "learner.precision=float32",
-    "tuned bfloat16": "learner.precision=bfloat16",
+    "plain float32": "--set learner.plain=true",
+    "tuned float32": "--set learner.precision=float32",
+    "tuned bfloat16": "--set learner.precision=bfloat16",
 }
 
 
@@ -87,25 +87,21 @@ def scores(targets: Sequence[tuple[str, str, int, int]]) -> Table:
 
 
 def curves() -> Table:
-    """Networks just wide enough for every tuned path to act on them."""
+    """The reference's networks, as a whole service, since lanes do not overlap in a local run."""
     common = (
-        "--local --preset pendulum --steps 8000 --set algorithm.hidden=[128,128] "
-        "--set learner.threads=1 --set evaluation.every_steps=1000"
+        "--preset reference --env Pendulum-v1 --steps 7000 --set replay.warmup_steps=1000 "
+        "--set evaluation.every_steps=1000"
     )
 
-    def curve(job: tuple[str, int]) -> dict[int, float]:
-        with train(f"{common} --set {job[0]} --seed {job[1]}") as run:
+    def curve(path: str, seed: int) -> dict[int, float]:
+        with train(f"{common} {path} --seed {seed}") as run:
             run.finish()
             return {
                 line["env_steps"]: line["return_mean"] for line in run.folder.read_evaluations()
             }
 
-    with ThreadPoolExecutor(machine.cores()) as pool:
-        raw = {
-            name: list(pool.map(curve, [(path, seed) for seed in SEEDS[:3]]))
-            for name, path in PATHS.items()
-        }
-    scored = list(raw["plain float32"][0])  # a local run skips the same snapshots every time
+    raw = {name: [curve(path, seed) for seed in SEEDS[:3]] for name, path in PATHS.items()}
+    scored = list(raw["plain float32"][0])
     rows = [["Steps", *(f"{steps:,}" for steps in scored)]]
     for name, runs in raw.items():
         rows.append([name, *(f"{median(run[steps] for run in runs):.0f}" for steps in scored)])

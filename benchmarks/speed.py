@@ -57,17 +57,24 @@ def rate() -> Table:
     raw: dict[str, list[float]] = defaultdict(list)
     for seed in SEEDS[:ROUNDS]:
         for algorithm, shape in SHAPES.items():
-            with train(f"{shape} --steps {10_000 + UPDATES} --seed {seed}") as run:
-                raw[algorithm].append(run.finish()["updates_per_second"])
+            for name, overlap in ((algorithm, True), (f"{algorithm} in turn", False)):
+                options = (
+                    f"--steps {10_000 + UPDATES} --seed {seed} --set learner.overlap={overlap}"
+                )
+                with train(f"{shape} {options}") as run:
+                    raw[name].append(run.finish()["updates_per_second"])
             for library in PEERS[algorithm]:
                 speed = peer("trainers", "rate", library, algorithm, PEER_UPDATES)
                 raw[f"{algorithm} {library}"].append(speed)
     rows = [["Algorithm", "Perilune, updates/s", "Peer", "Peer, updates/s", "Ratio of medians"]]
+    rows[0] += ["With `learner.overlap=false`", "Its ratio"]
     for algorithm, libraries in PEERS.items():
         for library in libraries:
             ours, theirs = raw[algorithm], raw[f"{algorithm} {library}"]
             ratio = f"**{median(ours) / median(theirs):.2f}**"
             rows.append([algorithm.upper(), listed(ours), NAMES[library], listed(theirs), ratio])
+            in_turn = raw[f"{algorithm} in turn"]
+            rows[-1] += [listed(in_turn), f"{median(in_turn) / median(theirs):.2f}"]
     return Table(rows, raw)
 
 

@@ -29,7 +29,7 @@ from .engine.threads import ThreadGovernor
 from .feed import Block, Feed, Scaling
 from .round_feed import RoundFeed
 
-_UPDATES_PER_STEP = 8
+_UPDATES_PER_STEP = {1: 8, 2: 64}  # by lanes, which wait for each other at the end of a step
 # How often the supervisor gets the state that it would start a new learner from.
 _STATE_SECONDS = 2.0
 _STATE_BYTES_PER_SECOND = 500_000
@@ -69,6 +69,7 @@ class Learner:
         local = isinstance(server, InProcess)
         self._prefetcher = background(inline=local or not feed.prefetches)
         # The thread count sets the order of sums, so a run that must repeat exactly leaves it be.
+        self._engine.overlaps &= not local
         self._governor = ThreadGovernor(
             1 if local or settings.learner.threads else self._engine.threads
         )
@@ -101,7 +102,7 @@ class Learner:
         if not self._left and not self._take_block():
             return False
         self._governor.adjust()
-        self._learn(_UPDATES_PER_STEP)
+        self._learn(_UPDATES_PER_STEP[self._engine.lanes])
         return not self._snapshots
 
     def report(self) -> LearnerReport:

@@ -1,7 +1,9 @@
 """Observation scaling. It is part of the weights, so it always travels with its networks."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -49,3 +51,10 @@ def normalize(observations: Array, mean: Array, scale: Array, clip: Array) -> Ar
     """Raw observations, with any leading dimensions, as float32 rows."""
     scaled = np.subtract(observations, mean, dtype=np.float32) * scale
     return np.minimum(np.maximum(scaled, -clip), clip).reshape(-1, mean.size)
+
+
+def lone_normalizer(mean: Array, scale: Array, clip: Array) -> Callable[[Array], Array]:
+    """`normalize` for one observation, with no arithmetic where that would change nothing."""
+    if mean.any() or (scale != 1).any() or clip < math.inf:
+        return partial(normalize, mean=mean, scale=scale, clip=clip)
+    return lambda observation: observation.astype(np.float32, copy=False).reshape(1, -1)

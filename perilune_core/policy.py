@@ -13,6 +13,7 @@ from perilune_core.arrays import Array, Arrays, within
 from perilune_core.board_network import BoardNetwork
 from perilune_core.errors import BadInput
 from perilune_core.layout import MASK_KEY, Layout
+from perilune_core.normalizer import lone_normalizer
 from perilune_core.spaces import Actions, actions_from
 from perilune_core.weights import Weights
 
@@ -29,16 +30,17 @@ class Network:
         *self._hidden, self._output = [
             (arrays[f"{layer}.weight"], arrays[f"{layer}.bias"]) for layer in range(depth)
         ]
+        self._product: Any = np.ndarray.dot if self._output[0].ndim == 2 else np.matmul
 
     def __call__(self, x: Array) -> Array:
         for weight, bias in self._hidden:
-            x = x @ weight
+            x = self._product(x, weight)
             x += bias
             if self._layer_norm:
                 x = convolution.layer_norm(x)
             np.maximum(x, _ZERO, out=x)
         weight, bias = self._output
-        return x @ weight + bias
+        return self._product(x, weight) + bias
 
 
 class Inputs(NamedTuple):
@@ -57,12 +59,19 @@ class Policy:
         self._actor = _actor(weights, self.layout)
         self._log_std = weights.arrays.get("log_std")
         self._encode = _encoder(self.layout, weights.arrays, encoder)
+        # One plain array, as a control loop gives it, needs no columns.
+        plain = self.layout.is_box and not (self._encode or self.layout.mask_from)
+        self._lone_shape = (plain and self.layout.vector.shape) or None
+        self._lone_features = lone_normalizer(**self._scaling)
 
     def act(self, observation: Any, action_mask: ArrayLike | None = None) -> Array:
         """The action for one observation, or a batch of actions for a batch of observations.
 
         A policy that was trained with a mask from `info` or `action_masks()` needs it here too.
         """
+        if action_mask is None and getattr(observation, "shape", ()) == self._lone_shape:
+            output = self._actor(self._lone_features(observation))
+            return self.actions.each_for_env(self.choice(output, None))[0]
         layout, count = self.layout, self.layout.batch_size(observation)
         rows = layout.empty(1 if count is None else count)
         layout.put(rows, 0 if count is None else slice(None), observation)

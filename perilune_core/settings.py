@@ -170,6 +170,7 @@ class LearnerSettings(Section):
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     threads: Annotated[Count, Field(le=256)] | None = None
     skip_dormant: bool = True
+    overlap: bool = True
     plain: bool = False
 
     @model_validator(mode="after")

@@ -1,8 +1,7 @@
 """Runs an algorithm's updates as quickly as the machine allows."""
 
-import contextlib
 import math
-from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +18,7 @@ from ..algorithms.algorithm import Algorithm, Transitions
 from ..algorithms.optimizer import Adam
 from . import launch
 from .encoding import Encoding
+from .lanes import denormals_flushed, overlapped
 
 UPDATES_PER_LAUNCH = {"cpu": 1, "cuda": 8}
 # Multiply-adds in the largest product that make one more thread worth waking.
@@ -31,19 +31,6 @@ class _Field(NamedTuple):
     span: slice
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
-
-
-@contextlib.contextmanager
-def _denormals_flushed() -> Iterator[None]:
-    """Adam's moments for a silent unit decay into denormals, which many CPUs handle slowly.
-
-    Threads that torch starts meanwhile keep the setting. This thread may also step environments.
-    """
-    torch.set_flush_denormal(True)
-    try:
-        yield
-    finally:
-        torch.set_flush_denormal(False)
 
 
 class Engine:
@@ -90,6 +77,7 @@ class Engine:
         captured = vars(type(algorithm)).get("capturable") and not settings.plain
         captured = captured and (not encoding or (gpu and encoding.encoder.capturable))
         self._capture = (launch.graphed if gpu else launch.taped) if captured else launch.plain
+        self.overlaps = settings.overlap and replayed and self._capture is launch.taped
         self._per_launch = UPDATES_PER_LAUNCH[self.device.type]
         self._launches: dict[tuple[Any, ...], tuple[Tensor, launch.Launch]] = {}
         self._fields: dict[str, _Field] = {}
@@ -119,22 +107,42 @@ class Engine:
         self._fields = fields
         return packed
 
-    @_denormals_flushed()
+    @denormals_flushed()
     def run(self, packed: Tensor) -> Tensor:
         """One update for each packed batch. Returns the size of each row's error, [batches, B]."""
-        errors, done = [], 0
+        results, done, period = [], 0, self.algorithm.period
+        lanes, launched = self.lanes, partial(self._launched, packed)
         while done < len(packed):
+            # Each tape is recorded alone, since autograd would notice the weights moving.
+            keys = {self._key(lane, i, 1) for lane in range(lanes) for i in range(period)}
+            if lanes > 1 and keys <= self._launches.keys():
+                results += overlapped(launched, range(done, len(packed)))
+                break
+            lane = lanes - 1 if self._key(0, done, 1) in self._launches else 0
             count = self._per_launch if len(packed) - done >= self._per_launch else 1
-            key = (self.phase, count, *(field.shape for field in self._fields.values()))
-            if key not in self._launches:
-                self._launches[key] = self._prepare(self.phase, count, packed)
-            inputs, updates = self._launches[key]
-            inputs.copy_(packed[done : done + count], non_blocking=True)
-            self.losses |= updates()
-            errors += [self.losses.pop("error").abs()] if "error" in self.losses else []
-            self.phase = (self.phase + count) % self.algorithm.period
+            results.append(launched(lane, done, count))
             done += count
+        self.phase = (self.phase + len(packed)) % period
+        errors = [each.pop("error") for each in results if "error" in each]
+        for each in results:
+            self.losses |= each
         return torch.cat(errors).mean(1) if errors else torch.empty(0)
+
+    @property
+    def lanes(self) -> int:
+        return 2 if self.overlaps and torch.get_num_threads() > 1 else 1
+
+    def _key(self, lane: int, index: int, count: int) -> tuple[Any, ...]:
+        phase = (self.phase + index) % self.algorithm.period
+        return phase, lane, count, *(field.shape for field in self._fields.values())
+
+    def _launched(self, packed: Tensor, lane: int, index: int, count: int = 1) -> launch.Results:
+        if (key := self._key(lane, index, count)) not in self._launches:
+            self._launches[key] = self._prepare(key[0], count, packed)
+        inputs, updates = self._launches[key]
+        inputs.copy_(packed[index : index + count], non_blocking=True)
+        results = updates()  # which the next launch overwrites
+        return results | {"error": results["error"].abs()} if "error" in results else results
 
     def _prepare(self, phase: int, count: int, packed: Tensor) -> tuple[Tensor, launch.Launch]:
         precision = next(self.algorithm.parameters()).dtype
@@ -179,7 +187,7 @@ class Engine:
         arrays = {name: tensor.cpu().numpy().copy() for name, tensor in tensors.items()}
         return arrays | {"phase": np.array(self.phase)}
 
-    @_denormals_flushed()
+    @denormals_flushed()
     def restore(self, state: Arrays) -> None:
         tensors = {name: torch.tensor(array) for name, array in state.items()}
         self.phase = int(tensors.pop("phase")) % self.algorithm.period

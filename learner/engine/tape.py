@@ -4,6 +4,7 @@ Replay has no autograd, no views, no allocation and none of the function's own P
 writes into a tensor that was set aside for it, so every view of that tensor stays valid.
 """
 
+import threading
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
@@ -22,6 +23,8 @@ _EMPTY = {aten.empty, aten.empty_like, aten.new_empty, aten.empty_strided}
 # These read only the shape of their argument.
 _FILLED = {aten.ones_like, aten.zeros_like, aten.new_zeros, aten.new_ones}
 _COPIES = {aten._to_copy, aten.clone}
+# Tapes may be replayed side by side, but they move the weights one at a time.
+_MOVING = threading.Lock()
 _UNBATCHED: dict[Any, Any] = {aten.bmm.default: torch.mm, aten.baddbmm.default: torch.addmm}
 
 
@@ -41,7 +44,12 @@ class Tape:
             elif made or (call.changed and torch.Tag.inplace_view not in call.op.tags):
                 calls.append(call)
         share_memory(calls, kept)
-        self._kernels = [_kernel(call) for call in calls if call.op.overloadpacket not in _EMPTY]
+        own = {memory(tensor) for call in calls for tensor in call.made}
+        self._kernels = [
+            partial(_alone, _kernel(call)) if _moves_state(call, own) else _kernel(call)
+            for call in calls
+            if call.op.overloadpacket not in _EMPTY
+        ]
 
     def replay(self) -> None:
         with torch.inference_mode():
@@ -73,6 +81,16 @@ class _Recorder(TorchDispatchMode):
 
 def _is_constant(call: Call) -> bool:
     return not call.inputs or call.op.overloadpacket in _FILLED
+
+
+def _moves_state(call: Call, own: set[int]) -> bool:
+    """Our own operators keep only counts that can bear a race."""
+    return call.op.namespace == "aten" and any(memory(each) not in own for each in call.changed)
+
+
+def _alone(kernel: Kernel) -> None:
+    with _MOVING:
+        kernel()
 
 
 def _kernel(call: Call) -> Kernel:

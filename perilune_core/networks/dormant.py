@@ -20,23 +20,18 @@ _threshold_backward = torch.ops.aten.threshold_backward.grad_input
 # Their shapes depend on the data, so these are operators of their own, which a tape replays whole.
 _library: Any = torch.library.Library("perilune", "DEF")  # type: ignore[no-untyped-call]
 _library.define(
-    "awake_forward(Tensor x, Tensor[] layers, ScalarType dtype, Tensor(a!) silence, "
+    "awake_forward(Tensor x, Tensor[] layers, Tensor(a!) silence, "
     "Tensor(b!) passes, Tensor(c!) used, Tensor(d!) hidden, Tensor(e!) y) -> ()"
 )
 _library.define(
-    "awake_backward(Tensor grad, Tensor x, Tensor[] layers, ScalarType dtype, Tensor used, "
+    "awake_backward(Tensor grad, Tensor x, Tensor[] layers, Tensor used, "
     "Tensor hidden, Tensor(a!)? grad_x, Tensor(b!)[] grad_layers) -> ()"
 )
-
-
-def _product(a: Tensor, b: Tensor, dtype: torch.dtype, out: Tensor) -> Tensor:
-    return torch.mm(a, b, out=out) if dtype == out.dtype else out.copy_(a.to(dtype) @ b.to(dtype))
 
 
 def _forward(
     x: Tensor,
     layers: list[Tensor],
-    dtype: torch.dtype,
     silence: Tensor,  # [members, H], the checks since each unit last fired
     passes: Tensor,  # [members], since the last check
     used: Tensor,  # [members, H], filled with which units this pass runs
@@ -49,7 +44,7 @@ def _forward(
         masks[m] = silences[m] < SILENT_CHECKS if turn else True
         awake = torch.from_numpy(masks[m].nonzero()[0])
         h = hidden[m, :, : awake.shape[0]]
-        _product(x[m], weight[m].index_select(0, awake).T, dtype, out=h)
+        torch.mm(x[m], weight[m].index_select(0, awake).T, out=h)
         torch._add_relu_(h, bias.index_select(2, awake)[m])
         torch.addmm(head_bias[m], h, head_weight[m].index_select(1, awake).T, out=y[m])
         if not turn:
@@ -61,7 +56,6 @@ def _backward(
     grad: Tensor,
     x: Tensor,
     layers: list[Tensor],
-    dtype: torch.dtype,
     used: Tensor,
     hidden: Tensor,
     grad_x: Tensor | None,
@@ -75,10 +69,9 @@ def _backward(
         grad_h = grad_y.mm(head_weight[m].index_select(1, awake))
         _threshold_backward(grad_h, h, 0, grad_input=grad_h)
         if grad_x is not None:
-            _product(grad_h, weight[m].index_select(0, awake), dtype, out=grad_x[m])
+            torch.mm(grad_h, weight[m].index_select(0, awake), out=grad_x[m])
         if grads:
-            rows = x.new_empty(len(units), x.shape[2])
-            grads[0][m, units] = _product(grad_h.T, x[m], dtype, out=rows).numpy()
+            grads[0][m, units] = grad_h.T.mm(x[m]).numpy()
             grads[1][m, 0, units] = grad_h.sum(0).numpy()
             grads[2][m][:, units] = grad_y.T.mm(h).numpy()
             grads[3][m] = grad_y.numpy().sum(0)
@@ -89,20 +82,17 @@ _library.impl("awake_backward", _backward, "CPU")
 
 
 class AwakeLayers(torch.autograd.Function):
-    """relu(x Wᵀ + b) Vᵀ + c, with the products by W in `dtype`. Shapes are `Mlp.layers`'."""
+    """relu(x Wᵀ + b) Vᵀ + c. Shapes are `Mlp.layers`'."""
 
     @staticmethod
-    def forward(
-        ctx: Any, x: Tensor, dtype: torch.dtype, silence: Tensor, passes: Tensor, *layers: Tensor
-    ) -> Tensor:
+    def forward(ctx: Any, x: Tensor, silence: Tensor, passes: Tensor, *layers: Tensor) -> Tensor:
         (members, rows, _), width = x.shape, silence.shape[1]
         used = torch.empty(members, width, dtype=torch.bool)
         hidden, y = (
             x.new_empty(members, rows, width),
             x.new_empty(members, rows, layers[2].shape[1]),
         )
-        torch.ops.perilune.awake_forward(x, layers, dtype, silence, passes, used, hidden, y)
-        ctx.dtype = dtype
+        torch.ops.perilune.awake_forward(x, layers, silence, passes, used, hidden, y)
         ctx.save_for_backward(x, used, hidden, *layers)
         return y
 
@@ -111,5 +101,5 @@ class AwakeLayers(torch.autograd.Function):
         x, used, hidden, *layers = ctx.saved_tensors
         grad_x = x.new_empty(x.shape) if ctx.needs_input_grad[0] else None
         grads = [torch.empty_like(layer) for layer in layers] if ctx.needs_input_grad[-1] else []
-        torch.ops.perilune.awake_backward(grad, x, layers, ctx.dtype, used, hidden, grad_x, grads)
-        return grad_x, None, None, None, *(grads if grads else (None for _ in layers))
+        torch.ops.perilune.awake_backward(grad, x, layers, used, hidden, grad_x, grads)
+        return grad_x, None, None, *(grads if grads else (None for _ in layers))

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from perilune_core.arrays import Arrays
 from perilune_core.convolution import LAYER_NORM_EPSILON
-from perilune_core.networks.dense import RectifiedDense, is_wide
+from perilune_core.networks.dense import Dense, is_wide
 from perilune_core.networks.dormant import AwakeLayers
 
 
@@ -42,8 +42,11 @@ class Mlp(nn.Module):
 
     @property
     def can_skip_dormant(self) -> bool:
-        """Under layer norm every unit counts towards the others, silent or not."""
-        return not self.layer_norm and is_wide(self.layers(frozen=True)[-2][0])
+        """Under layer norm every unit counts towards the others, silent or not.
+
+        In bfloat16 the products are so quick that picking the units costs what it saves.
+        """
+        return not (self.layer_norm or self.wide_dtype) and is_wide(self.layers(frozen=True)[-2][0])
 
     def layers(self, frozen: bool = False) -> list[tuple[Tensor, Tensor]]:
         """Each layer's weight [members, out, in] and bias [members, 1, out], as views."""
@@ -64,16 +67,17 @@ class Mlp(nn.Module):
             x = self._hidden(x, *layer)
         if self.skips_dormant:
             memory = self.silence[:members], self.passes[:members]
-            x, dtype = x.to(weight.dtype), self.wide_dtype or weight.dtype
-            return AwakeLayers.apply(x, dtype, *memory, *last, weight, bias)  # type: ignore[no-untyped-call]
-        return torch.baddbmm(bias, self._hidden(x, *last).to(weight.dtype), weight.mT)
+            return AwakeLayers.apply(x, *memory, *last, weight, bias)  # type: ignore[no-untyped-call]
+        x = self._hidden(x, *last).to(weight.dtype)
+        if self.fused:
+            return Dense.apply(x, weight, bias, weight.dtype, False)  # type: ignore[no-untyped-call]
+        return torch.baddbmm(bias, x, weight.mT)
 
     def _hidden(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         dtype = self.wide_dtype if self.wide_dtype and is_wide(weight) else weight.dtype
-        x, weight, bias = x.to(dtype), weight.to(dtype), bias.to(dtype)
-        if self.fused and not self.layer_norm and dtype != torch.bfloat16:
-            return RectifiedDense.apply(x, weight, bias)  # type: ignore[no-untyped-call]
-        x = torch.baddbmm(bias, x, weight.mT)
+        if self.fused and not self.layer_norm:
+            return Dense.apply(x, weight, bias, dtype, True)  # type: ignore[no-untyped-call]
+        x = torch.baddbmm(bias.to(dtype), x.to(dtype), weight.to(dtype).mT)
         if self.layer_norm:
             x = nn.functional.layer_norm(x, x.shape[-1:], eps=LAYER_NORM_EPSILON)
         return x.relu_()

@@ -63,9 +63,8 @@ def build(case, seed=0):
 
 
 def engine_for(algorithm, **settings):
-    engine = Engine(
-        algorithm, LearnerSettings(**{"device": "cpu", "precision": "float32"} | settings), BATCH
-    )
+    exact = {"device": "cpu", "precision": "float32", "overlap": False}
+    engine = Engine(algorithm, LearnerSettings(**exact | settings), BATCH)
     engine.set_learning_rate(1e-3)
     return engine
 
@@ -120,6 +119,21 @@ def test_each_path_stays_within_its_tolerance(case, settings, tolerance):
 def test_several_updates_a_launch_equal_one_at_a_time(case, monkeypatch):
     monkeypatch.setattr("learner.engine.engine.UPDATES_PER_LAUNCH", {"cpu": 8})
     assert error_against_reference(case, double=True) < 1e-6
+
+
+@pytest.mark.parametrize("case", ["ddpg-delayed", "td3", "sac", "dqn"])
+def test_overlapped_updates_are_each_applied_once_and_keep_their_errors_in_order(case):
+    moves, errors, counts = [], [], []
+    for overlap in (False, True):
+        algorithm, batches, _ = build(case)
+        before, engine = vector([algorithm]), engine_for(algorithm, threads=2, overlap=overlap)
+        engine.set_learning_rate(1e-5)  # so small that a gradient from one update ago is as good
+        errors.append(engine.run(engine.pack(batches)))
+        moves.append(vector([algorithm]) - before)
+        counts.append({name: a for name, a in engine.state().items() if not a.ndim})
+    assert engine.lanes == 2 and counts[0] == counts[1]
+    torch.testing.assert_close(*errors, atol=0.05, rtol=0)
+    assert (moves[1] - moves[0]).norm() < 0.5 * moves[0].norm()
 
 
 def test_mixed_precision_keeps_weights_targets_and_q_in_float32():
