@@ -45,7 +45,8 @@ class SelfPlay:
     def prepare(self, weights: Weights | None, env_steps: int) -> None:
         if weights and weights is not self._weights:
             device = "cuda" if self._algorithm.worker_gpu else "cpu"
-            self.forest.network = FixedResidual(within("actor", weights.arrays), device)
+            precision = self._settings.learner.precision_on(device)
+            self.forest.network = FixedResidual(within("actor", weights.arrays), device, precision)
         self._weights = weights
 
     def advance(self, limit: int) -> int:

@@ -145,4 +145,5 @@ class PositionFeed(Feed):
 
 
 def _batched(fields: Arrays, count: int) -> Arrays:
-    return {name: rows.reshape(count, -1, *rows.shape[1:]) for name, rows in fields.items()}
+    size = row_count(fields) // count
+    return {name: rows.reshape(count, size, *rows.shape[1:]) for name, rows in fields.items()}

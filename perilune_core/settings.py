@@ -15,6 +15,7 @@ from pydantic import (
     model_validator,
 )
 
+from perilune_core import machine
 from perilune_core.arrays import Schema
 from perilune_core.spaces import Spaces
 
@@ -172,6 +173,12 @@ class LearnerSettings(Section):
     skip_dormant: bool = True
     overlap: bool = True
     plain: bool = False
+
+    def precision_on(self, device: str) -> str:
+        if self.precision != "auto":
+            return self.precision
+        mixed = device == "cpu" and not self.plain and machine.has_bfloat16()
+        return "bfloat16" if mixed else "float32"
 
     @model_validator(mode="after")
     def _plain_is_float32(self) -> Self:

@@ -45,7 +45,7 @@ ROUNDS = {
     "a2c": {"round_steps": 40, "learning_rate": 5e-3},
     "a3c": {"t_max": 5, "learning_rate": 5e-3},
     "reinforce": {"round_episodes": 4},
-    "actor-critic": {"round_steps": 40, "learning_rate": 5e-3},
+    "actor-critic": {"round_steps": 40, "learning_rate": 5e-3, "entropy_weight": 0.1},
     "grpo": {"group_size": 4, "epochs": 2},
     "es": {"round_pairs": 12},
 }

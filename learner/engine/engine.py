@@ -12,6 +12,7 @@ from perilune_core import machine
 from perilune_core.arrays import Arrays, row_count
 from perilune_core.layout import Layout
 from perilune_core.networks.mlp import Mlp
+from perilune_core.networks.residual import Residual
 from perilune_core.settings import LearnerSettings
 
 from ..algorithms.algorithm import Algorithm, Transitions
@@ -53,13 +54,12 @@ class Engine:
         self.losses: dict[str, Tensor] = {}
 
         networks = [module for module in algorithm.modules() if isinstance(module, Mlp)]
-        self.precision = settings.precision
-        if self.precision == "auto":
-            mixed = not gpu and not settings.plain and machine.has_bfloat16()
-            self.precision = "bfloat16" if mixed else "float32"
+        self.precision = settings.precision_on(self.device.type)
+        for module in algorithm.modules():
+            if isinstance(module, Mlp | Residual):
+                module.wide_dtype = torch.bfloat16 if self.precision == "bfloat16" else None
         replayed = algorithm.Batch is Transitions  # others need the very policy that acted
         for network in networks:
-            network.wide_dtype = torch.bfloat16 if self.precision == "bfloat16" else None
             network.fused = not gpu and not settings.plain
             network.skips_dormant = (
                 network.fused and settings.skip_dormant and replayed and network.can_skip_dormant

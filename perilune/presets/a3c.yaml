@@ -4,7 +4,7 @@ algorithm:
   name: a3c
   t_max: 64
   gamma: 0.998
-  learning_rate: 3e-3
+  learning_rate: 1e-3  # a third of A2C's, since its gradients are stale
   final_learning_rate: 0
   entropy_weight: 0.003
   normalize_observations: true

@@ -23,6 +23,8 @@ def _activated(x: Tensor, then: Activation) -> Tensor:
 
 
 class Residual(nn.Module):
+    wide_dtype: torch.dtype | None = None  # of the convolutions, which the engine may set
+
     def __init__(self, shape: tuple[int, ...], moves: int, blocks: int, channels: int) -> None:
         super().__init__()
         planes, cells = shape[0], shape[1] * shape[2]
@@ -54,11 +56,12 @@ class Residual(nn.Module):
         return logits, values.squeeze(1)
 
     def conv(self, name: str, x: Tensor, skip: Tensor | None = None) -> Tensor:
-        y = self.norms[name](self.convs[name](x))
+        with torch.autocast(x.device.type, self.wide_dtype, enabled=bool(self.wide_dtype)):
+            y = self.norms[name](self.convs[name](x))
         return (y if skip is None else y.add_(skip)).relu_()
 
     def dense(self, name: str, x: Tensor, then: Activation = None) -> Tensor:
-        return _activated(self.denses[name](_flat(x)), then)
+        return _activated(self.denses[name](_flat(x).to(self.denses[name].weight)), then)
 
     @torch.no_grad()
     def arrays(self) -> Arrays:
@@ -73,23 +76,28 @@ class Residual(nn.Module):
 
 
 class FixedResidual:
-    """What `board_network.BoardNetwork` computes, on any of torch's devices."""
+    """What `board_network.BoardNetwork` computes, on any of torch's devices.
 
-    def __init__(self, arrays: Arrays, device: str) -> None:
+    `precision` is that of the convolutions.
+    """
+
+    def __init__(self, arrays: Arrays, device: str, precision: str = "float32") -> None:
         if device == "cuda" and not torch.cuda.is_available():
             raise RunFailed("a worker finds no GPU: set algorithm.worker_gpu=0")
         self._blocks, self._device = block_count(arrays), device
-        tensors = {name: torch.tensor(array, device=device) for name, array in arrays.items()}
-        self._tensors = {
-            name: t.permute(3, 2, 0, 1).contiguous(memory_format=torch.channels_last)
-            if t.ndim == 4
-            else t
-            for name, t in tensors.items()
-        }
+        self._form = {"dtype": getattr(torch, precision), "memory_format": torch.channels_last}
+        self._layers = {}
+        for name in {name.partition(".")[0] for name in arrays}:
+            weight, bias = (
+                torch.tensor(arrays[f"{name}.{part}"], device=device) for part in ("weight", "bias")
+            )
+            if weight.ndim == 4:
+                weight = weight.permute(3, 2, 0, 1).to(**self._form, copy=True)
+            self._layers[name] = weight, bias.to(weight)
 
     @torch.inference_mode()
     def __call__(self, planes: Array) -> tuple[Array, Array]:
-        x = torch.from_numpy(planes).to(self._device, memory_format=torch.channels_last)
+        x = torch.from_numpy(planes).to(self._device, **self._form)
         threads = torch.get_num_threads()
         torch.set_num_threads(1)  # a worker has one core, but may share a process with the learner
         logits, values = forward(self, x, self._blocks)
@@ -97,10 +105,10 @@ class FixedResidual:
         return np.asarray(logits.cpu()), np.asarray(values.cpu())[:, 0]
 
     def conv(self, name: str, x: Tensor, skip: Tensor | None = None) -> Tensor:
-        weight, bias = self._tensors[f"{name}.weight"], self._tensors[f"{name}.bias"]
+        weight, bias = self._layers[name]
         y = nn.functional.conv2d(x, weight, bias, padding=weight.shape[-1] // 2)
         return (y if skip is None else y.add_(skip)).relu_()
 
     def dense(self, name: str, x: Tensor, then: Activation = None) -> Tensor:
-        weight, bias = self._tensors[f"{name}.weight"], self._tensors[f"{name}.bias"]
-        return _activated(torch.addmm(bias, _flat(x), weight), then)
+        weight, bias = self._layers[name]
+        return _activated(torch.addmm(bias, _flat(x).float(), weight), then)

@@ -44,7 +44,7 @@ def test_a_run_leaves_its_folder_complete(finished):
         lines, key=lambda line: line["return_mean"]
     )
     assert finished.read_policy("last").updates == summary["updates"]
-    assert [path.name for path in finished.snapshots.iterdir()] == ["2000.safetensors"]
+    assert finished.snapshot_steps() == [0, 1000, 2000]
     status = json.loads(perilune("status", finished.path, "--json").stdout)
     assert (status["status"], status["replay_rows"], status["processes"]) == ("finished", 2500, [])
     assert "is not running" in perilune("stop", finished.path).stdout

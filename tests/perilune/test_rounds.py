@@ -27,6 +27,8 @@ STEPS = {"actor-critic": 16_000, "es": 12_000}
 def test_each_solves_a_toy(algorithm, discrete, out):
     steps = STEPS.get(algorithm, 6000)
     settings = {"evaluation.every_steps": 1e6, "evaluation.episodes": 20}
+    if algorithm == "es" and discrete:  # small steps seldom change which action is the likeliest
+        settings |= {"algorithm.sigma": 0.3, "algorithm.learning_rate": 0.1}
     run = quick_run(lambda: Homing(discrete), out, steps, settings, algorithm=algorithm)
     assert run.evaluations[-1]["return_mean"] > -1.8  # random play gets -6
     assert ("q_bias_uncorrected" in run.evaluations[-1]) == (algorithm not in ("grpo", "es"))

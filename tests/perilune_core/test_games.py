@@ -70,9 +70,13 @@ def test_the_networks_that_search_compute_what_the_one_that_learns_does(device):
     for _ in range(30):
         network(planes)  # so that batch norm has something to fold in
     expected = [output.detach().numpy() for output in network.eval()(planes)]
-    for fixed in (BoardNetwork(network.arrays()), FixedResidual(network.arrays(), device)):
+    for fixed, tolerance in [
+        (BoardNetwork(network.arrays()), 1e-4),
+        (FixedResidual(network.arrays(), device), 5e-3 if device == "cuda" else 1e-4),
+        (FixedResidual(network.arrays(), device, "bfloat16"), 0.1),
+    ]:
         for output, wanted in zip(fixed(planes.numpy()), expected, strict=True):
-            np.testing.assert_allclose(output, wanted, atol=5e-3 if device == "cuda" else 1e-4)
+            np.testing.assert_allclose(output, wanted, atol=tolerance)
 
 
 @pytest.mark.parametrize(
