@@ -69,7 +69,7 @@ def evaluation(
         rated.append((rival.evaluation["elo"], results))
     fixed, earlier = np.append(random, rollout), [results for _, results in rated[1:]]
     scores: Scores = {
-        "episodes": len(seeds),
+        "episodes": len(fixed),
         "return_mean": float(fixed.mean()),
         "return_std": float(fixed.std()),
         "success_rate": float(np.mean(random > 0)),

@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from perilune_core import seeds
+from perilune_core.errors import RunFailed
 from perilune_core.reports import WorkerReport
 from perilune_core.settings import RunSettings
 from perilune_core.spaces import Spaces
@@ -58,7 +59,7 @@ class Worker:
         self._writer = Writer(self._connection, name)
         self._settings, self._spaces, self._rounds = settings, spaces, settings.algorithm.rounds()
         self._paced = not isinstance(server, InProcess)  # a local run must not depend on the clock
-        self._credit = self._staged_steps = self._episodes_reported = 0
+        self._credit = self._staged_steps = self._episodes_sent = self._episodes_reported = 0
         self._granted_at = self._waited = 0.0
         self._cpu_seconds = time.process_time()
         self.share_with(settings.workers.count)
@@ -84,12 +85,15 @@ class Worker:
         return True
 
     def report(self) -> WorkerReport:
-        episodes = self._collector.pool.episodes - self._episodes_reported
+        """Episodes count as progress, so a share of whole ones counts only once it is sent."""
+        whole = self._rounds and self._rounds.episodes
+        ended = self._episodes_sent if whole else self._collector.pool.episodes
+        episodes = ended - self._episodes_reported
         before, self._cpu_seconds = self._cpu_seconds, time.process_time()
         report = WorkerReport(
             self._collector.pool.steps, episodes, self._waited, self._cpu_seconds - before
         )
-        self._episodes_reported, self._waited = self._collector.pool.episodes, 0.0
+        self._episodes_reported, self._waited = ended, 0.0
         return report
 
     def close(self) -> None:
@@ -110,7 +114,10 @@ class Worker:
                 pace = self._taken / (time.perf_counter() - self._granted_at)
                 rounds = max(1, int(pace * CHUNK_SECONDS / self._envs))
                 self._wanted = min(rounds * self._envs, self._largest)
-            self._writer.stage(self._collector.take(final=False), self._taken)
+            rows = self._collector.take(final=False)
+            if self._rounds and (problem := wire.oversize(sum(a.nbytes for a in rows.values()))):
+                raise RunFailed(problem)
+            self._writer.stage(rows, self._taken)
             self._staged_steps += self._taken
         began = time.perf_counter()
         try:
@@ -120,6 +127,7 @@ class Worker:
         finally:
             self._granted_at = time.perf_counter()
             self._waited += self._granted_at - began
+        self._episodes_sent = self._collector.pool.episodes
         if self._credit:
             self._collector.prepare(weights, env_steps)
         return self._credit > 0 or self._paced

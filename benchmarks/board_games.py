@@ -30,15 +30,17 @@ ROLLOUTS = "OpenSpiel's rollout search at 1,000"
 
 
 def tic_tac_toe() -> Table:
-    return _strength("tic_tac_toe", "--workers 2 --steps 200000", 2, ["perfect play"])
+    return _strength("tic_tac_toe", "--workers 2 --steps 80000", 2, ["perfect play"])
 
 
 def connect_four() -> Table:
-    return _strength("connect_four", "--workers 2", 15, [ROLLOUTS])
+    return _strength("connect_four", "--workers 2 --steps 1000000", 15, [ROLLOUTS])
 
 
 def go() -> Table:
-    return _strength("go(board_size=5)", "--workers 2", 15, ["random play", ROLLOUTS])
+    return _strength(
+        "go(board_size=5)", "--workers 2 --steps 200000", 15, ["random play", ROLLOUTS]
+    )
 
 
 def _strength(name: str, options: str, minutes: float, opponents: Sequence[str]) -> Table:
@@ -72,7 +74,7 @@ def _strength(name: str, options: str, minutes: float, opponents: Sequence[str])
 
 
 def search() -> Table:
-    """Both get the same untrained network, simulations and core. The peer gets its quicker form."""
+    """Both get the same untrained network, simulations and core. The peer gets its quickest form."""
     rows, raw = [["Game", "Self-play, simulations/s", "OpenSpiel", "Ratio"]], defaultdict(list)
     for name in ("tic_tac_toe", "connect_four", "go(board_size=5)", "othello"):
         with train(
@@ -84,9 +86,13 @@ def search() -> Table:
         ours = SelfPlay(settings, spaces, 0, np.random.default_rng(0))
         ours.prepare(weights, 0)
         actor = within("actor", weights.arrays)
+        precisions = {"float32", settings.learner.precision_on("cpu")}
         theirs = [
             _PeerSelfPlay(Game(name), network, settings.algorithm).move
-            for network in (BoardNetwork(actor), FixedResidual(actor, "cpu"))
+            for network in (
+                BoardNetwork(actor),
+                *(FixedResidual(actor, "cpu", p) for p in precisions),
+            )
         ]
 
         def simulate(ours: SelfPlay = ours) -> int:
@@ -96,8 +102,8 @@ def search() -> Table:
 
         with threadpool_limits(1):
             for _ in range(ROUNDS):
-                raw[name].append(per_second(simulate, 3))
-                raw[f"{name} peer"].append(max(per_second(move, 1.5) for move in theirs))
+                raw[name].append(per_second(simulate, 2))
+                raw[f"{name} peer"].append(max(per_second(move, 1) for move in theirs))
         fast, slow = median(raw[name]), median(raw[f"{name} peer"])
         rows.append([f"`{name}`", f"{fast:,.0f}", f"{slow:,.0f}", f"**{fast / slow:.1f}**"])
     return Table(rows, raw)

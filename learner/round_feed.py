@@ -7,10 +7,12 @@ from torch import Tensor
 
 from perilune_core import seeds
 from perilune_core.arrays import Array, Arrays
+from perilune_core.errors import RunFailed
 from perilune_core.settings import RunSettings
 from perilune_core.spaces import Spaces
 from perilune_core.weights import Weights
 from replay_server.client import Reader
+from replay_server.rpc import Refused
 
 from .algorithms.algorithm import Plan, Round, in_order
 from .engine.engine import Engine
@@ -31,7 +33,10 @@ class RoundFeed:
     def exchange(
         self, weights: Weights, applied: int, priorities: tuple[Array, Array] | None, last: Block
     ) -> Block:
-        rows, env_steps = self._reader.take_round(weights, applied)
+        try:
+            rows, env_steps = self._reader.take_round(weights, applied)
+        except Refused as refusal:  # a new learner would only lose the round, and meet the same
+            raise RunFailed(str(refusal)) from refusal
         env_steps = max(env_steps, last.env_steps)
         if not rows:
             return replace(last, count=0, env_steps=env_steps)
@@ -40,7 +45,7 @@ class RoundFeed:
         inputs: Arrays = {}
         features = next_features = np.empty(0)
         if "stream" in rows:
-            # The normaliser is the one that acted, so that the policy is that very policy.
+            # The normaliser from before this round, which with no lag is the one that acted.
             rows, normalizer = (
                 in_order(rows, scaling.reward or 1),
                 last.scaling.observation.arrays(),

@@ -33,6 +33,7 @@ from perilune_core.errors import BadInput, RunFailed
 from perilune_core.reports import LearnerState
 from perilune_core.settings import RunSettings
 from perilune_core.spaces import Spaces
+from replay_server import wire
 from replay_server.rpc import Endpoint
 from replay_server.stubs import replay_pb2 as pb
 from replay_server.table import require_room
@@ -91,6 +92,10 @@ def launch(
         raise BadInput("--stop-at-return needs evaluations: raise evaluation.episodes")
     if not settings.workers.count and local:
         raise BadInput("with no workers, rows come over gRPC: drop --local")
+    if (rounds := settings.algorithm.rounds()) and not rounds.episodes:
+        each = wire.row_bytes(settings.algorithm.columns(spaces))
+        if problem := wire.oversize(each * min(rounds.size, settings.steps)):
+            raise BadInput(problem)
     imported = (
         0 if start.checkpoints.newest else sum(map(row_count, prefill_rows(settings, spaces)))
     )
@@ -149,6 +154,11 @@ def launch(
         best = "" if ledger.best_return is None else f", best return {ledger.best_return:.1f}"
         reached = f"{ledger.totals.env_steps:,} steps after {ledger.seconds:.0f} s"
         display.say(f"{ledger.status} at {reached}{best}")
+        if ledger.status == "finished" and not ledger.totals.updates:
+            display.warn(
+                "no update was made, so the policy is untrained. Raise --steps past the warm-up, "
+                "and for a board game past the end of the first of its workers.envs games."
+            )
         command = "eval" if ledger.status == "finished" else "resume"
         display.say(f"next     perilune {command} {shlex.quote(str(folder.path))}")
     if listener.error:

@@ -150,7 +150,11 @@ class RunFolder:
         rated = {line["env_steps"]: line for line in self.read_evaluations() if "elo" in line}
         earlier = [steps for steps in self.snapshot_steps() if steps in rated and steps < env_steps]
         chosen = sorted({earlier[-1], earlier[(len(earlier) - 1) // 2]}) if earlier else []
-        return [replace(self.read_policy(str(steps)), evaluation=rated[steps]) for steps in chosen]
+        rivals = []
+        for steps in chosen:
+            with contextlib.suppress(BadInput):  # a damaged one is no reason to stop
+                rivals.append(replace(self.read_policy(str(steps)), evaluation=rated[steps]))
+        return rivals
 
     def read_evaluations(self) -> list[Record]:
         """A line that is damaged, as by a crash in the middle of it, is left out."""

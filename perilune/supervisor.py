@@ -248,6 +248,9 @@ class Supervisor:
 
     def _lose_learner(self) -> None:
         self._saving = False
+        with contextlib.suppress(Unavailable, Refused):  # it may have published since the last poll
+            if self._table_open and (stats := self._site.keeper.stats()).open:
+                self._ledger.note_table(stats)
 
     def _request_save(self) -> None:
         def saved(result: tuple[LearnerReport, Snapshot]) -> None:

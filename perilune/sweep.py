@@ -1,5 +1,6 @@
 """`perilune sweep`: a run for each seed and each point of a grid, as many at once as fit."""
 
+import contextlib
 import hashlib
 import itertools
 import math
@@ -40,8 +41,12 @@ class _Cell:
 
     @property
     def is_finished(self) -> bool:
-        summary = read_json(self.folder.summary)
-        return summary.get("status") == "finished" and summary["total_steps"] >= self.settings.steps
+        with contextlib.suppress(BadInput):  # a damaged run fails by itself, when it is resumed
+            summary, target = read_json(self.folder.summary), self.settings.stop_at_return
+            if summary.get("status") == "finished":
+                reached = target is not None and summary["best_return"] >= target
+                return reached or summary["total_steps"] >= self.settings.steps
+        return False
 
 
 def points(grid: list[str], seeds: str) -> dict[str, Layer]:
@@ -77,7 +82,7 @@ def sweep(
 ) -> None:
     """Every run's settings are checked before the first starts."""
     home = RunFolder(out)
-    if home.config.exists() or home.path.is_file():
+    if home.config.exists() or any(path.is_file() for path in (home.path, *home.path.parents)):
         raise BadInput(f"{out} is not a folder for a sweep: choose another --out")
     cells = [
         _Cell(RunFolder(home.path / name), *config.resolve(preset, *given, point))
@@ -91,8 +96,8 @@ def sweep(
     stop = StopRequests()
     with stop.on_signals(), tempfile.TemporaryDirectory() as scratch:
         failed = _run_all(waiting, parallel, session, stop, Path(scratch))
-    if begun := [str(cell.folder.path) for cell in cells if cell.folder.config.exists()]:
-        home.write(home.path / "report.html", rendered(begun, None, []))
+    if any(cell.folder.config.exists() for cell in cells):
+        home.write(home.path / "report.html", rendered([out], None, []))
         print(f"report   {home.path / 'report.html'}")
     if failed:
         raise RunFailed(f"{failed} of {len(cells)} runs failed. The same command tries them again.")
@@ -170,8 +175,10 @@ def _ending(cell: _Cell, failed: bool, scratch: Path) -> str:
 
 
 def _require_same(cell: _Cell) -> None:
-    if cell.folder.config.exists():
+    stored = {}
+    with contextlib.suppress(BadInput):  # it is new, or damaged
         stored = layers.flatten(layers.from_file(cell.folder.config))
+    if stored:
         planned = layers.flatten(layers.parse(config.to_yaml(cell.settings), "the settings"))
         for key in sorted((stored.keys() | planned.keys()) - set(_MAY_CHANGE)):
             if stored.get(key) != planned.get(key):

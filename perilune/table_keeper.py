@@ -26,6 +26,7 @@ class TableKeeper:
     ) -> None:
         self._call, self._id = connection, pb.TableId(id=uuid.uuid4().hex)
         schema, rounds = settings.algorithm.columns(spaces), settings.algorithm.rounds()
+        self._dead: list[str] = []
         self._rows_per_part = wire.rows_per_part(schema)
         replay = settings.replay
         self._request = pb.CreateTableRequest(
@@ -56,6 +57,8 @@ class TableKeeper:
 
     def stats(self) -> pb.Stats:
         stats: pb.Stats = self._call("GetStats", self._id, POLL_DEADLINE_SECONDS)
+        if stats.open:
+            self.release()
         return stats
 
     def create(self, state: pb.TableState) -> pb.Stats:
@@ -133,10 +136,13 @@ class TableKeeper:
             priorities=self._save_priorities(checkpoints, state),
         )
 
-    def release(self, writer: str) -> None:
-        """End a dead writer's credit, so that nobody waits for it to lapse."""
+    def release(self, *writers: str) -> None:
+        """End dead writers' credit, which may never lapse. Each poll tries the rest again."""
+        self._dead += writers
         with contextlib.suppress(Unavailable):
-            self._call("Insert", pb.InsertRequest(writer=writer), POLL_DEADLINE_SECONDS)
+            while self._dead:
+                self._call("Insert", pb.InsertRequest(writer=self._dead[-1]), POLL_DEADLINE_SECONDS)
+                self._dead.pop()
 
     def drop(self) -> None:
         with contextlib.suppress(Unavailable):

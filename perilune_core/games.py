@@ -48,6 +48,8 @@ class Game:
     def __init__(self, name: str) -> None:
         self.rules = _load(name)
         self._board = board = _BOARDS.get(self.rules.get_type().short_name, _Board())
+        if self.rules.get_parameters().get("egocentric_obs_tensor"):  # it has turned them already
+            self._board = board = board._replace(sides=None)
         self._observer = require("games", "open_spiel.python.observation").make_observation(
             self.rules
         )
@@ -121,7 +123,10 @@ def _load(name: str) -> Any:
         if not reason and rules.new_initial_state().is_terminal():
             reason = "is over before its first move"
     except (pyspiel.SpielError, ValueError, IndexError) as error:
-        raise BadInput(f"OpenSpiel cannot make the game {name!r}: {error}") from error
+        hint = "\nWrite that number with a point, as in 7.0." * (
+            "Expected type: kDouble" in str(error)
+        )
+        raise BadInput(f"OpenSpiel cannot make the game {name!r}: {error}{hint}") from error
     if reason:
         raise BadInput(
             f"{name} {reason}. AlphaGo Zero needs a game of two players in turn, with no chance "

@@ -1,9 +1,9 @@
 """Settings of the algorithms that use each row once: policy gradients and evolution strategies."""
 
 from itertools import pairwise
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from perilune_core.arrays import Column, Schema
 from perilune_core.settings import (
@@ -59,6 +59,12 @@ class PolicyGradientSettings(AlgorithmSettings):
     critic_weight: Positive = 0.5
     max_gradient_norm: Positive | None = 0.5
     initial_std: Positive = 1.0
+
+    @model_validator(mode="after")
+    def _one_reward_unit(self) -> Self:
+        if self.normalize_rewards and self.reward_scale != 1:
+            raise ValueError("reward_scale has no effect unless normalize_rewards is false")
+        return self
 
     def columns(self, spaces: Spaces) -> Schema:
         return step_columns(spaces)

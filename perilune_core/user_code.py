@@ -80,8 +80,8 @@ def _here(path: str) -> Path:
 
 
 def _make_importable(folder: Path) -> None:
-    if str(folder) not in sys.path:
-        sys.path.insert(0, str(folder))
+    """First, so that a user's `actors` or `learner` is found before ours."""
+    sys.path[:] = [str(folder), *(path for path in sys.path if path != str(folder))]
 
 
 @cache

@@ -59,7 +59,8 @@ class Replay:
         steps = request.env_steps if request.HasField("env_steps") else count
         if not 0 < len(request.writer) <= wire.MAX_WRITER_NAME:
             raise Malformed(f"writer must have 1 to {wire.MAX_WRITER_NAME} characters")
-        if max(steps, request.credit_wanted) > wire.MAX_ROWS_PER_CALL:
+        counted = 0 if isinstance(run.limiter, Queue) else steps  # whole episodes may be any length
+        if max(counted, request.credit_wanted) > wire.MAX_ROWS_PER_CALL:
             raise Malformed(f"a call may count {wire.MAX_ROWS_PER_CALL:,} steps at most")
         if (count or steps) and not request.sequence:
             raise Malformed("sequence counts from 1")
@@ -95,8 +96,8 @@ class Replay:
     def Sample(self, request: pb.SampleRequest) -> pb.SampleReply:
         if queue := self._queue_for(request):
             rows, env_steps = queue.take()
-            if sum(array.nbytes for array in rows.values()) > wire.MAX_REPLY_BYTES:
-                raise Malformed("a round does not fit in one reply: make the rounds smaller")
+            if problem := wire.oversize(sum(array.nbytes for array in rows.values())):
+                raise Malformed(problem)
             reply = pb.SampleReply(
                 batches=1 if rows else 0, env_steps=env_steps, version=self._open().weights.version
             )

@@ -98,6 +98,16 @@ def rows_per_call(schema: Schema) -> int:
     return min(max(1, CALL_BYTES // row_bytes(schema)), MAX_ROWS_PER_CALL)
 
 
+def oversize(round_bytes: int) -> str | None:
+    """A round travels in one call."""
+    if round_bytes <= MAX_REPLY_BYTES:
+        return None
+    return (
+        f"a round of {round_bytes / 1e6:,.0f} MB is over the limit of {MAX_REPLY_BYTES / 1e6:.0f} "
+        "MB: lower algorithm.round_steps, round_episodes, round_groups or group_size"
+    )
+
+
 def rows_per_part(schema: Schema) -> int:
     """For a checkpoint, whose rows share their images' planes and so are several times smaller."""
     images = any(column.new_planes for column in schema.values())

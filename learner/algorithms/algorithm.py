@@ -57,7 +57,8 @@ class Algorithm(nn.Module):
 
     A class that itself says `capturable = True` has its `update` recorded once and then replayed.
     So its shapes are fixed, it reads no tensor's value into Python, it changes state only in
-    place, and its random numbers are `batch.noise`.
+    place, and its random numbers are `batch.noise`. If it also says `overlappable = True`, two
+    updates may run at once: each change in place is atomic, but what one reads the other may move.
     """
 
     head: str  # how `policy.Policy` turns the actor's output into an action

@@ -14,7 +14,7 @@ from .optimizer import Adam, follow, target_of
 
 class Dqn(Algorithm):
     head = "greedy"
-    capturable = True
+    capturable = overlappable = True
     combine: Tensor
 
     def __init__(self, settings: DqnSettings, spaces: Spaces) -> None:
@@ -48,7 +48,8 @@ class Dqn(Algorithm):
         self.optimizer.minimize(loss, through=batch.observation)
 
         self.updates += 1
-        due = self.updates % self.settings.target_every == 0
+        due = self.updates >= self.settings.target_every  # which overlapping updates cannot skip
+        self.updates *= ~due
         follow(self.target_network, self.network, due.to(loss.dtype))
         return {"critic": loss, "error": (value.detach() - target).unsqueeze(0)}
 

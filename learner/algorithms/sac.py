@@ -17,7 +17,7 @@ from .optimizer import Adam, follow, target_of
 
 class Sac(Algorithm):
     head = "tanh-gaussian"
-    capturable = True
+    capturable = overlappable = True
     noise_draws = 2
 
     def __init__(self, settings: SacSettings, spaces: Spaces) -> None:

@@ -14,7 +14,7 @@ from .optimizer import Adam, follow, target_of
 
 class Td3(Algorithm):
     head = "tanh"
-    capturable = True
+    capturable = overlappable = True
 
     def __init__(self, settings: Td3Settings, spaces: Spaces) -> None:
         super().__init__()

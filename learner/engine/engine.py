@@ -77,7 +77,8 @@ class Engine:
         captured = vars(type(algorithm)).get("capturable") and not settings.plain
         captured = captured and (not encoding or (gpu and encoding.encoder.capturable))
         self._capture = (launch.graphed if gpu else launch.taped) if captured else launch.plain
-        self.overlaps = settings.overlap and replayed and self._capture is launch.taped
+        overlappable = vars(type(algorithm)).get("overlappable") and self._capture is launch.taped
+        self.overlaps = bool(overlappable and settings.overlap)
         self._per_launch = UPDATES_PER_LAUNCH[self.device.type]
         self._launches: dict[tuple[Any, ...], tuple[Tensor, launch.Launch]] = {}
         self._fields: dict[str, _Field] = {}

@@ -37,7 +37,7 @@ def evaluate(
     from perilune.results import scoring
 
     folder, episodes = RunFolder.existing(run), episodes or (20 if progression else 50)
-    checkpoints = scoring.progression(folder) if progression else [checkpoint]
+    checkpoints = scoring.chosen(folder, checkpoint, progression)
     with contextlib.redirect_stdout(sys.stderr):  # an environment may print
         lines = scoring.score(folder, checkpoints, episodes, changes_of(sets, env), trust)
     if as_json:
@@ -82,7 +82,7 @@ def video(
     from perilune.results.video import film
 
     policies = [
-        (folder, scoring.progression(folder) if progression else [checkpoint])
+        (folder, scoring.chosen(folder, checkpoint, progression))
         for folder in map(RunFolder.existing, runs)
     ]
     print(film(policies, file, size, episode, seconds, changes_of(sets, env), trust))

@@ -3,10 +3,10 @@ steps: 500_000
 algorithm:
   name: a3c
   t_max: 64
-  gamma: 0.998
+  gamma: 0.999
   learning_rate: 1e-3  # a third of A2C's, since its gradients are stale
   final_learning_rate: 0
-  entropy_weight: 0.003
+  entropy_weight: 0.01
   normalize_observations: true
   normalize_rewards: true
   normalize_advantages: true

@@ -7,7 +7,7 @@ algorithm:
   normalize_advantages: true
   learning_rate: 2e-3
   final_learning_rate: 0
-  entropy_weight: 0.02
+  entropy_weight: 0.06  # with less, it can fix on one action before Q means anything
   normalize_observations: true
   normalize_rewards: true
 workers:

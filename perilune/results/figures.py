@@ -92,8 +92,7 @@ def _scatter(groups: list[Group]) -> Figure:
 
 def _pairs(run: RunView) -> list[Sequence[float]]:
     """A run that has kept no states gives its newest evaluation's means."""
-    means = [(e["mc_return_mean"], e["q_mean"]) for e in run.evaluations if "q_mean" in e]
-    return run.q_samples.get("samples") or list(means[-1:])
+    return run.q_samples.get("samples") or _series(run, "q_mean", "mc_return_mean").T[-1:].tolist()
 
 
 def _throughput(points: Sequence[Sequence[float]]) -> Figure:
@@ -117,7 +116,7 @@ def _line(x: Array, y: Array, name: str, index: int, dash: str = "solid") -> Tra
 
 def _series(run: RunView, key: str, axis: str) -> Array:
     """[2, points]."""
-    lines = [line for line in run.evaluations if isinstance(line.get(key), int | float)]
+    lines = [line for line in run.evaluations if None not in (line.get(key), line.get(axis))]
     points = np.array([(line[axis], line[key]) for line in lines], float).reshape(-1, 2)
     return points[np.isfinite(points).all(1)].T
 
@@ -129,7 +128,10 @@ def _across(runs: list[RunView], key: str, axis: str) -> tuple[Array, Array, Arr
     if not series:
         return x, x, x, x
     x = x[np.linspace(0, len(x) - 1, min(len(x), MAX_POINTS)).round().astype(int)]
-    values = np.array([np.interp(x, xs, ys, np.nan, np.nan) for xs, ys in series])
+    ended: float | None = np.nan
+    if axis == "seconds":  # or else the quickest runs would drop out of the mean as they finish
+        x, ended = x[x >= max(xs[0] for xs, _ in series)], None
+    values = np.array([np.interp(x, xs, ys, np.nan, ended) for xs, ys in series])
     counts = np.isfinite(values).sum(0)
     half = np.array(list(map(margin, np.nanstd(values, 0), counts.tolist())))
     return x, np.nanmean(values, 0), half, counts

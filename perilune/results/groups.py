@@ -22,10 +22,11 @@ class RunView:
 
     @property
     def experiment(self) -> dict[str, str]:
+        chosen = ("workers.count",) if self.settings.get("workers.auto") else ()  # by the run
         return {
             key: value if isinstance(value, str) else json.dumps(value, default=str)
             for key, value in sorted(self.settings.items())
-            if not key.startswith(_INCIDENTAL)
+            if not key.startswith(_INCIDENTAL + chosen)
         }
 
     @property

@@ -13,7 +13,7 @@ from perilune_core.errors import BadInput
 from perilune_core.games import Game, Position
 
 # OpenSpiel begins a move's name with the mover's mark, which a person need not type.
-_MARK = re.compile(r"^(?:[BW] |[xo](?=\(|\d+$))")
+_MARK = re.compile(r"^(?:[BW] |[xo](?=\())")
 _LISTED = 40
 
 
@@ -61,7 +61,12 @@ def _asked(position: Position) -> int | None:
 
 
 def _name(position: Position, move: int) -> str:
-    return _MARK.sub("", position.state.action_to_string(move))
+    name = position.state.action_to_string(move)
+    return name[1:] if _has_columns(position) else _MARK.sub("", name)
+
+
+def _has_columns(position: Position) -> bool:
+    return position.state.get_game().get_type().short_name == "connect_four"
 
 
 def _loose(name: str) -> list[str]:
@@ -70,6 +75,6 @@ def _loose(name: str) -> list[str]:
 
 def _board(position: Position) -> str:
     text = re.sub(r"^GoState.*\n+", "", str(position.state)).rstrip()
-    if position.state.get_game().get_type().short_name == "connect_four":
+    if _has_columns(position):
         text += "\n" + "".join(str(column % 10) for column in range(len(text.partition("\n")[0])))
     return text

@@ -1,5 +1,6 @@
 """`perilune report`: reads runs, whatever state they are in, and writes their page."""
 
+import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
@@ -14,6 +15,7 @@ from perilune.run_folder import Record, RunFolder, locate, read_json, save_as
 from perilune_core.errors import BadInput
 
 T = TypeVar("T")
+_MARKS = ("config.yaml", "summary.json", "evaluations.jsonl")
 
 
 def report(paths: Sequence[str], out: Path, threshold: float | None = None) -> list[str]:
@@ -40,8 +42,11 @@ def rendered(paths: Sequence[str], threshold: float | None, problems: list[str])
 
 def _runs_in(path: str) -> list[RunFolder]:
     """A run, or a folder of runs such as a sweep's."""
-    inner = [] if RunFolder(path).config.exists() else sorted(locate(path).glob("*/config.yaml"))
-    return [RunFolder(config.parent) for config in inner] or [RunFolder.existing(path)]
+    for depth in ("", "*/"):
+        found = {file.parent for name in _MARKS for file in locate(path).glob(depth + name)}
+        if found:
+            return list(map(RunFolder, sorted(found)))
+    raise BadInput(f"{path} is not a run folder, and holds none")
 
 
 def _read(folder: RunFolder, name: str, threshold: float | None, problems: list[str]) -> RunView:
@@ -53,6 +58,8 @@ def _read(folder: RunFolder, name: str, threshold: float | None, problems: list[
             return instead
 
     settings: Record = tried(lambda: layers.flatten(layers.from_file(folder.config)), {})
+    if not settings:
+        problems.append(f"the settings of {name} are unknown")
     settings |= {"algorithm.name": str(settings.get("algorithm.name", "unknown"))}
     log = folder.evaluations
     written = tried(log.read_bytes, b"").count(b"\n") if log.exists() else 0
@@ -66,6 +73,10 @@ def _read(folder: RunFolder, name: str, threshold: float | None, problems: list[
         )
     elif not lines:
         problems.append(f"{name} has no evaluation yet")
+    lines = [
+        {k: v for k, v in e.items() if isinstance(v, int | float) and math.isfinite(v)}
+        for e in lines
+    ]
     spec = gym.registry.get(str(settings.get("env.id")))
     limits = (threshold, settings.get("stop_at_return"), spec and spec.reward_threshold)
     threshold = next((limit for limit in limits if isinstance(limit, int | float)), None)

@@ -30,8 +30,12 @@ def open_policies(
     return settings, spaces, snapshots
 
 
-def progression(folder: RunFolder) -> list[str]:
-    """The kept policies that are nearest to each milestone of the steps so far, and the last."""
+def chosen(folder: RunFolder, checkpoint: str, progression: bool) -> list[str]:
+    """A progression is the kept policies nearest to each milestone of the steps so far."""
+    if not progression:
+        return [checkpoint]
+    if checkpoint != "best":
+        raise BadInput("--progression chooses its own policies: drop --checkpoint")
     end = folder.read_policy("last").env_steps
     kept = [*(steps for steps in folder.snapshot_steps() if steps < end), end]
     nearest = {min(kept, key=lambda steps: abs(steps - share * end)) for share in MILESTONES}
@@ -55,11 +59,11 @@ def score(
         scores.pop("q_samples", None)
         seconds = snapshot.evaluation.get("seconds", logged.get(steps)) if steps else 0.0
         seconds = read_json(folder.summary).get("seconds") if seconds is None else seconds
-        mean, half = scores["return_mean"], margin(scores["return_std"], episodes)
+        mean, half = scores["return_mean"], margin(scores["return_std"], scores["episodes"])
         lines.append(
             {"checkpoint": checkpoint, "env_steps": steps, "updates": snapshot.updates}
             | {"seconds": seconds, **scores}
-            | {"return_ci95": [mean - half, mean + half] if episodes > 1 else None}
+            | {"return_ci95": [mean - half, mean + half] if scores["episodes"] > 1 else None}
         )
     return lines
 
@@ -68,8 +72,8 @@ def describe_one(line: Record) -> str:
     heading = f"{line['checkpoint']} policy" if line["checkpoint"].isalpha() else "snapshot"
     text = f"{heading}, from step {line['env_steps']:,}, on {line['episodes']} episodes"
     text += f"\n{describe(line)}"
-    if (interval := line["return_ci95"]) and "elo" not in line:
-        text += "\nthe mean return is between {:.1f} and {:.1f}, with 95 % confidence".format(
+    if interval := line["return_ci95"]:
+        text += "\nthe mean return is between {:.2f} and {:.2f}, with 95 % confidence".format(
             *interval
         )
     return text

@@ -78,7 +78,10 @@ def embedded_ray(settings: RunSettings) -> Iterator[EmbeddedRuntime]:
     # Not $TMPDIR: Ray's socket paths must stay under 108 bytes.
     home = tempfile.mkdtemp(prefix="ray-", dir="/tmp")
     command = [sys.executable, "-P", janitor.__file__, home]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True):
+    with (
+        contextlib.ExitStack() as afterwards,
+        subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True),
+    ):
         # Ray probes cloud metadata addresses unless this file is in its HOME.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         Path(home, "token").write_text(secrets.token_hex())
@@ -90,6 +93,8 @@ def embedded_ray(settings: RunSettings) -> Iterator[EmbeddedRuntime]:
                     _start(home, settings.workers.count + 3)
                 yield EmbeddedRuntime(original, shipment)
             finally:
+                daemons = janitor.daemons(psutil.Process(), home)
+                afterwards.callback(psutil.wait_procs, daemons, 1)  # or they would stay as zombies
                 with mock.patch.object(ray._private.node.Node, "kill_all_processes"):
                     ray.shutdown()  # it would wait for each daemon; the janitor is quicker
 

@@ -193,9 +193,10 @@ def test_resume_takes_new_settings_says_so_and_refuses_what_cannot_fit(out):
     assert json.loads(RunFolder(out).summary.read_text())["replay_rows"] == 3000
 
 
-def test_a_run_stored_in_format_1_opens_whole(out):
-    shutil.copytree(STORED_RUN, out)
-    expected = json.loads((STORED_RUN.parent / "format-1.json").read_text())
+@pytest.mark.parametrize("name", ["format-1", "format-2"])
+def test_a_stored_run_opens_whole(name, out):
+    shutil.copytree(STORED_RUN.with_name(name), out)
+    expected = json.loads(STORED_RUN.with_name(f"{name}.json").read_text())
     np.testing.assert_allclose(
         load_policy(out).act(expected["observation"]), expected["action"], rtol=1e-4
     )
@@ -205,6 +206,14 @@ def test_a_run_stored_in_format_1_opens_whole(out):
     assert "restored step 300" in said and "300 replay rows with their priorities" in said
     assert "warning" not in said
     assert json.loads(perilune("status", out, "--json").stdout)["replay_rows"] == 400
+
+
+@pytest.mark.parametrize("name", ["format-2-ppo", "format-2-alphazero"])
+def test_a_stored_run_of_another_family_resumes_and_exports(name, out):
+    shutil.copytree(STORED_RUN.with_name(name), out)
+    perilune("export", out, out.with_suffix(".onnx"))
+    said = perilune("resume", out, "--local", "--steps", 400).stdout
+    assert "restored step 300" in said and "finished at 400" in said and "warning" not in said
 
 
 def test_a_run_of_a_later_format_is_refused(out):

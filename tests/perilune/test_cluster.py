@@ -85,6 +85,15 @@ def test_a_missing_gpu_is_named(nodes, start, out):
     assert run.finish()["status"] == "stopped"
 
 
+@pytest.mark.slow
+@pytest.mark.sealed
+def test_a_sweep_runs_as_many_at_once_as_the_cluster_holds(nodes, out):
+    nodes.add(HEAD, cpus=6), nodes.add(SECOND, cpus=2)
+    options = [*toy_command("Homing", out, "steps=1000")[1:], f"--address={nodes.address}"]
+    said = perilune("sweep", *options, "--seeds", 2, env=nodes.environment).stdout
+    assert "2 at once" in said and said.count("finished at 1,000 steps") == 2
+
+
 @pytest.mark.parametrize(
     ("address", "said"),
     [(f"127.0.0.1:{free_port()}", "cannot join"), ("http://127.0.0.1:8265", "perilune submit")],

@@ -92,10 +92,11 @@ def test_waiting_on_the_limiter_is_no_hang_and_the_learner_and_server_come_back(
         )
     )
 
-    [pid], before = run.pids("learner"), run.status()
+    [pid] = run.pids("learner")
     os.kill(pid, signal.SIGSTOP)
     waited = run.metrics()["perilune_wait_seconds_total:worker"]
     wait_for(lambda: run.metrics()["perilune_wait_seconds_total:worker"] > waited + 6)
+    before = run.status()
     os.kill(pid, signal.SIGKILL)
     status = wait_for_replacement(run, "learner", pid)
     assert_ratio_holds(status)

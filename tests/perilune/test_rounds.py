@@ -7,12 +7,13 @@ import numpy as np
 import pytest
 
 import perilune
-from perilune import config, layers, roles
+from perilune import BadInput, RunFailed, config, layers, roles
 from perilune.table_keeper import TableKeeper
 from perilune_core.reports import LearnerState
 from replay_server import wire
-from replay_server.client import InProcess
+from replay_server.client import InProcess, Writer
 from replay_server.replay import Replay
+from replay_server.rpc import Unavailable
 from replay_server.stubs import replay_pb2 as pb
 from tests import support
 from tests.spaces import Masked, Signpost
@@ -94,6 +95,38 @@ def test_what_an_evolution_worker_sends_does_not_grow_with_the_network():
 def test_a_setting_that_would_be_ignored_is_refused(key, out):
     with pytest.raises(perilune.BadInput, match=f"{key} is not a setting of ppo"):
         perilune.train(algorithm="ppo", settings={key: 1}, out=out)
+
+
+@pytest.mark.parametrize(("algorithm", "error"), [("ppo", BadInput), ("reinforce", RunFailed)])
+def test_a_round_that_is_too_large_names_the_key_to_lower(algorithm, error, out, monkeypatch):
+    monkeypatch.setattr(wire, "MAX_REPLY_BYTES", 1000)
+    with pytest.raises(error, match="lower algorithm"):
+        quick_run(Homing, out, 300, {"workers.count": 4}, algorithm=algorithm)
+
+
+def test_an_environment_that_spoils_every_share_ends_the_run(out):
+    settings = {"workers.envs": 1, "algorithm.round_episodes": 8}
+    with pytest.raises(RunFailed, match="worn out"):
+        quick_run(f"{TOYS}:Brittle", out, 300, settings, algorithm="reinforce")
+
+
+def test_a_release_that_is_lost_is_tried_again():
+    settings, spaces = config.resolve("es", layers.from_keys({"env": f"{TOYS}:Counter"}))
+    server, losses = InProcess(Replay()), [Unavailable()]
+
+    def flaky(method, *arguments):
+        if method == "Insert" and losses:
+            raise losses.pop()
+        return server(method, *arguments)
+
+    keeper = TableKeeper(flaky, settings, spaces, 5)
+    keeper.create(pb.TableState()), keeper.open()
+    roles.learner(settings, spaces, server, 1, LearnerState()).step()
+    assert Writer(server, "dead").send(99).steps == 24
+    keeper.release("dead")
+    assert not Writer(server, "new").send(99).steps
+    keeper.stats()
+    assert Writer(server, "new").send(99).steps == 24
 
 
 @pytest.mark.slow

@@ -80,7 +80,7 @@ def test_one_cycle_runs_on_19_by_19(out):
 
 def test_eval_report_and_export_work(run, tmp_path):
     line = json.loads(support.perilune("eval", run.path, "--episodes", 6, "--json").stdout)
-    assert line["episodes"] == 6 and {"elo", "rollout_win_rate", "q_bias_mean"} < set(line)
+    assert line["episodes"] == 12 and {"elo", "rollout_win_rate", "q_bias_mean"} < set(line)
     support.perilune("report", run.path, "--out", tmp_path / "report.html")
     assert '"id": "elo"' in (tmp_path / "report.html").read_text()
     support.perilune("export", run.path, tmp_path / "net.onnx")

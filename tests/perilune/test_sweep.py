@@ -70,3 +70,14 @@ def test_the_same_command_goes_on_after_an_interruption(start, out, how):
     assert RunFolder(out / "seed=0").read_evaluations()[0] == earlier
     assert "0 to go" in perilune(*arguments).stdout and (out / "report.html").exists()
     assert "algorithm.tau" in perilune(*arguments, "--set", "algorithm.tau=0.3", expect=2).stderr
+
+
+@pytest.mark.slow
+def test_solved_runs_stay_and_a_damaged_one_stops_no_other(out):
+    arguments = command(out, "--local", "--stop-at-return", -99)
+    perilune(*arguments, "--seeds", 2, "--steps", 2000)
+    (out / "seed=1" / "config.yaml").write_text("{")
+    (out / "seed=1" / "summary.json").write_text("{")
+    done = perilune(*arguments, "--seeds", 3, "--steps", 3000, expect=1)
+    assert "2 to go" in done.stdout and "seed=2: finished" in done.stdout
+    assert "1 of 3 runs failed" in done.stderr and "seed=1" in (out / "report.html").read_text()

@@ -92,6 +92,8 @@ def test_empty_and_damaged_runs_are_named_and_the_rest_is_shown(run, tmp_path):
     empty, torn, ruined = (RunFolder(tmp_path / "runs" / n) for n in ("empty", "torn", "ruined"))
     empty.evaluations.unlink()
     torn.evaluations.write_bytes(b'{"env_st\n' + torn.evaluations.read_bytes())
+    odd = torn.read_evaluations()[-1] | {"q_bias_mean": np.nan, "mc_return_mean": "?"}
+    torn.append(torn.evaluations, json.dumps(odd).encode() + b"\n")
     for path in (ruined.config, ruined.summary, ruined.q_samples, ruined.evaluations):
         path.write_bytes(b"\xff[{")
     said = perilune("report", tmp_path / "runs", "--out", tmp_path / "r.html").stderr

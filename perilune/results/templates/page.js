@@ -17,6 +17,7 @@ function show(view) {
   }
   // Every card is placed before any is drawn, so that each chart measures its final width.
   view.figures.forEach(place);
+  document.querySelectorAll(".js-plotly-plot").forEach((chart) => Plotly.Plots.resize(chart));
   view.figures.filter((figure) => changed(figure.id, figure)).forEach(draw);
 }
 
