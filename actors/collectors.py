@@ -43,6 +43,10 @@ class Collector(Protocol):
         """The rows that are complete; with `final`, all that the steps so far can give."""
 
 
+def acting_policy(settings: RunSettings, weights: Weights) -> Policy:
+    return Policy(weights, settings.algorithm.encoder, settings.learner.precision_on("cpu"))
+
+
 class TransitionCollector:
     """n-step transitions: one row for each step, whose window stays within its episode."""
 
@@ -69,7 +73,7 @@ class TransitionCollector:
 
     def prepare(self, weights: Weights | None, env_steps: int) -> None:
         if weights is not self._weights:
-            self._policy = None if weights is None else Policy(weights, self._algorithm.encoder)
+            self._policy = acting_policy(self._settings, weights) if weights else None
         self._weights, self._env_steps = weights, env_steps
         self._scales = decayed(self._algorithm.exploration, self._ladder, env_steps)
 

@@ -11,7 +11,7 @@ from perilune_core.extras import require
 from perilune_core.games import Game, Position
 from perilune_core.weights import Weights
 
-from .search import Forest
+from .search import Forest, Remembering
 
 Thinking = Generator[None, None, list[int]]
 Player = Callable[[Sequence[Position]], Thinking]
@@ -30,7 +30,7 @@ class Searcher:
         rng: np.random.Generator | None = None,
     ) -> None:
         self.network = BoardNetwork(within("actor", weights.arrays))
-        self._forest = Forest(game, self.network, settings.puct)
+        self._forest = Forest(game, Remembering(self.network), settings.puct)
         self._settings, self._samples, self._rng = settings, bool(rng), np.random.default_rng(rng)
 
     def __call__(self, positions: Sequence[Position]) -> Thinking:

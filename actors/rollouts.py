@@ -5,12 +5,12 @@ from collections.abc import Callable
 import numpy as np
 
 from perilune_core.arrays import Array, Arrays, concatenate, row_count
-from perilune_core.policy import Policy
 from perilune_core.round_settings import step_columns
 from perilune_core.settings import RunSettings
 from perilune_core.spaces import Spaces
 from perilune_core.weights import Weights
 
+from .collectors import acting_policy
 from .environment_pool import EnvironmentPool
 from .whole_episodes import WholeEpisodes
 
@@ -38,7 +38,7 @@ class RolloutCollector:
 
     def prepare(self, weights: Weights | None, env_steps: int) -> None:
         assert weights
-        self._policy = Policy(weights, self._settings.algorithm.encoder)
+        self._policy = acting_policy(self._settings, weights)
 
     def advance(self, limit: int) -> int:
         pool, algorithm = self.pool, self._settings.algorithm

@@ -10,6 +10,29 @@ from perilune_core.games import Game, Position
 
 # From planes to the moves' logits [B, moves], and the values [B] for the player to move.
 Network = Callable[[Array], tuple[Array, Array]]
+_REMEMBERED_BYTES = 32 * 2**20
+
+
+class Remembering:
+    """A network that is asked once about each position. Games and lines of play share many."""
+
+    def __init__(self, network: Network) -> None:
+        self._network, self._known = network, dict[bytes, bytes]()
+
+    def __call__(self, planes: Array) -> tuple[Array, Array]:
+        if len(self._known) * planes[0].nbytes > _REMEMBERED_BYTES:
+            self._known.clear()
+        known, keys = self._known, _rows(planes)
+        if new := {key: index for index, key in enumerate(keys) if key not in known}:
+            outputs = np.column_stack(self._network(planes[list(new.values())]))
+            known.update(zip(new, _rows(outputs.astype(np.float32, copy=False)), strict=True))
+        joined = b"".join(map(known.__getitem__, keys))
+        outputs = np.frombuffer(joined, np.float32).reshape(len(keys), -1)
+        return outputs[:, :-1], outputs[:, -1]
+
+
+def _rows(array: Array) -> list[bytes]:
+    return array.reshape(len(array), -1).view(f"V{array[0].nbytes}")[:, 0].tolist()
 
 
 class Forest:

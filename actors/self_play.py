@@ -13,7 +13,7 @@ from perilune_core.spaces import Spaces
 from perilune_core.weights import Weights
 from replay_server import wire
 
-from .search import Forest
+from .search import Forest, Remembering
 
 Row = tuple[Array, Array, float]  # planes, policy, and the turn or, in the end, the outcome
 
@@ -46,7 +46,8 @@ class SelfPlay:
         if weights and weights is not self._weights:
             device = "cuda" if self._algorithm.worker_gpu else "cpu"
             precision = self._settings.learner.precision_on(device)
-            self.forest.network = FixedResidual(within("actor", weights.arrays), device, precision)
+            network = FixedResidual(within("actor", weights.arrays), device, precision)
+            self.forest.network = Remembering(network)
         self._weights = weights
 
     def advance(self, limit: int) -> int:

@@ -1,11 +1,13 @@
 """AlphaGo Zero: how well it plays after a fixed time, and how fast it searches."""
 
+import copy
 import time
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
 from statistics import median
 from typing import Any
+from unittest import mock
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -23,9 +25,12 @@ from perilune_core.background import finished
 from perilune_core.board_network import BoardNetwork
 from perilune_core.extras import require
 from perilune_core.games import Game, Position
+from perilune_core.networks.fixed import RectifiedConvolution
 from perilune_core.networks.residual import FixedResidual
+from perilune_core.weights import Weights
 
 GAMES, ROUNDS = 100, 3
+MOVES_PER_WEIGHTS = 512  # in the preset
 ROLLOUTS = "OpenSpiel's rollout search at 1,000"
 
 
@@ -74,7 +79,7 @@ def _strength(name: str, options: str, minutes: float, opponents: Sequence[str])
 
 
 def search() -> Table:
-    """Both get the same untrained network, simulations and core. The peer gets its quickest form."""
+    """Both get one untrained network, simulations and core. The peer gets its quickest form."""
     rows, raw = [["Game", "Self-play, simulations/s", "OpenSpiel", "Ratio"]], defaultdict(list)
     for name in ("tic_tac_toe", "connect_four", "go(board_size=5)", "othello"):
         with train(
@@ -87,20 +92,19 @@ def search() -> Table:
         ours.prepare(weights, 0)
         actor = within("actor", weights.arrays)
         precisions = {"float32", settings.learner.precision_on("cpu")}
-        theirs = [
-            _PeerSelfPlay(Game(name), network, settings.algorithm).move
-            for network in (
-                BoardNetwork(actor),
-                *(FixedResidual(actor, "cpu", p) for p in precisions),
-            )
-        ]
+        networks = [BoardNetwork(actor), *(FixedResidual(actor, "cpu", p) for p in precisions)]
+        with mock.patch.object(RectifiedConvolution, "fuses", False):
+            networks.append(FixedResidual(actor, "cpu"))
+        theirs = [_PeerSelfPlay(Game(name), each, settings.algorithm).move for each in networks]
 
-        def simulate(ours: SelfPlay = ours) -> int:
+        def simulate(ours: SelfPlay = ours, weights: Weights = weights) -> int:
             before = ours.forest.simulations
-            ours.advance(10**6)
+            if ours.advance(10**6) and ours.steps % MOVES_PER_WEIGHTS == 0:
+                ours.prepare(copy.copy(weights), 0)  # as in training, so that it forgets as often
             return ours.forest.simulations - before
 
         with threadpool_limits(1):
+            per_second(simulate, 4)  # past the opening, which all of the games begin together
             for _ in range(ROUNDS):
                 raw[name].append(per_second(simulate, 2))
                 raw[f"{name} peer"].append(max(per_second(move, 1) for move in theirs))

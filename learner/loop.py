@@ -29,7 +29,8 @@ from .engine.threads import ThreadGovernor
 from .feed import Block, Feed, Scaling
 from .round_feed import RoundFeed
 
-_UPDATES_PER_STEP = {1: 8, 2: 64}  # by lanes, which wait for each other at the end of a step
+# Captured updates are quick, and their lanes wait for each other at the end of a step.
+_UPDATES_PER_STEP, _CAPTURED_PER_STEP = 8, 64
 # How often the supervisor gets the state that it would start a new learner from.
 _STATE_SECONDS = 2.0
 _STATE_BYTES_PER_SECOND = 500_000
@@ -102,7 +103,7 @@ class Learner:
         if not self._left and not self._take_block():
             return False
         self._governor.adjust()
-        self._learn(_UPDATES_PER_STEP[self._engine.lanes])
+        self._learn(_CAPTURED_PER_STEP if self._engine.is_captured else _UPDATES_PER_STEP)
         return not self._snapshots
 
     def report(self) -> LearnerReport:

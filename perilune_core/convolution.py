@@ -1,5 +1,6 @@
 """The shape of the image encoder, and its forward pass in NumPy."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -45,10 +46,18 @@ def folded(images: Array, fold: int) -> Array:
     return moved.copy().view(np.uint8).reshape(count, rows, columns, planes * fold * fold)
 
 
-def encode(images: Array, arrays: Arrays) -> Array:
-    """What `networks.encoders.ImageEncoder` computes."""
+def encode(
+    images: Array, arrays: Arrays, convolve: Callable[[Array], Array] | None = None
+) -> Array:
+    """What `networks.encoders.ImageEncoder` computes. `convolve` stands in for `convolved`."""
     layers, _ = plan(*images.shape[2:])
-    x = folded(images, layers[0].stride).astype(np.float32)
+    x = folded(images, layers[0].stride)
+    x = convolve(x) if convolve else convolved(x.astype(np.float32), layers, arrays)
+    x = (arrays["dense.weight"] @ x.reshape(len(x), -1).T).T + arrays["dense.bias"]
+    return np.tanh(layer_norm(x))
+
+
+def convolved(x: Array, layers: list[Layer], arrays: Arrays) -> Array:
     for index, layer in enumerate(layers):
         weight, stride = arrays[f"{index}.weight"], layer.stride if index else 1  # [k, k, in, out]
         windows = sliding_window_view(x, weight.shape[:2], axis=(1, 2))[:, ::stride, ::stride]
@@ -56,8 +65,7 @@ def encode(images: Array, arrays: Arrays) -> Array:
         x = (patches @ weight.reshape(-1, layer.channels)).reshape(*windows.shape[:3], -1)
         x += arrays[f"{index}.bias"]
         np.maximum(x, 0, out=x)
-    x = (arrays["dense.weight"] @ x.reshape(len(x), -1).T).T + arrays["dense.bias"]
-    return np.tanh(layer_norm(x))
+    return x
 
 
 def layer_norm(x: Array) -> Array:

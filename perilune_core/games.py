@@ -75,8 +75,9 @@ class Game:
         frames = np.frombuffer(joined, np.float32).reshape(len(positions), -1, *self._frame)
         first = np.array([position.turn > 0 for position in positions])
         if sides := self._board.sides:
-            mine, theirs = (frames[:, :, side] for side in sides)
-            frames = np.where(first[:, None, None, None, None], mine, theirs)
+            boards = np.arange(frames.shape[0] * frames.shape[1]).reshape(len(frames), -1, 1)
+            picked = boards * self._frame[0] + np.where(first[:, None, None], *sides)
+            frames = frames.reshape(-1, *self.shape[1:]).take(picked, axis=0)
         planes = np.empty((len(positions), *self.shape), np.float32)
         planes[:, :-1] = frames.reshape(len(positions), -1, *self.shape[1:])
         planes[:, -1] = first[:, None, None]

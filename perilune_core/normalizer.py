@@ -49,8 +49,9 @@ class Normalizer:
 
 def normalize(observations: Array, mean: Array, scale: Array, clip: Array) -> Array:
     """Raw observations, with any leading dimensions, as float32 rows."""
-    scaled = np.subtract(observations, mean, dtype=np.float32) * scale
-    return np.minimum(np.maximum(scaled, -clip), clip).reshape(-1, mean.size)
+    x = np.asarray(np.subtract(observations, mean, dtype=np.float32))
+    x *= scale
+    return np.minimum(np.maximum(x, -clip, out=x), clip, out=x).reshape(-1, mean.size)
 
 
 def lone_normalizer(mean: Array, scale: Array, clip: Array) -> Callable[[Array], Array]:

@@ -51,14 +51,19 @@ class Inputs(NamedTuple):
 class Policy:
     """A trained policy. `act` goes from raw observations to actions in the environment's units."""
 
-    def __init__(self, weights: Weights, encoder: str | None = None) -> None:
-        """`encoder` names a user's own. Weights never do, since they may be a stranger's."""
+    def __init__(
+        self, weights: Weights, encoder: str | None = None, precision: str = "float32"
+    ) -> None:
+        """`encoder` names a user's own. Weights never do, since they may be a stranger's.
+
+        `precision` is that of an image's convolutions. bfloat16 loads torch.
+        """
         self.head, self.layout = weights.head, Layout.of_policy(weights.arrays)
         self.actions = actions_from(within("action", weights.arrays))
         self._scaling = within("observation", weights.arrays)
         self._actor = _actor(weights, self.layout)
         self._log_std = weights.arrays.get("log_std")
-        self._encode = _encoder(self.layout, weights.arrays, encoder)
+        self._encode = _encoder(self.layout, weights.arrays, encoder, precision)
         # One plain array, as a control loop gives it, needs no columns.
         plain = self.layout.is_box and not (self._encode or self.layout.mask_from)
         self._lone_shape = (plain and self.layout.vector.shape) or None
@@ -153,7 +158,7 @@ def _actor(weights: Weights, layout: Layout) -> Callable[[Array], Array]:
 
 
 def _encoder(
-    layout: Layout, arrays: Arrays, reference: str | None
+    layout: Layout, arrays: Arrays, reference: str | None, precision: str
 ) -> Callable[[Array, list[Array]], Array] | None:
     if "own_encoder" in arrays:
         if not reference:
@@ -162,9 +167,14 @@ def _encoder(
 
         return UsersEncoder(layout, reference).acting_on(within("encoder.own", arrays))
     weights = [within(f"encoder.{name}", arrays) for name in layout.images]
+    quick: list[Any] = [None] * len(weights)
+    if weights and precision == "bfloat16":
+        from perilune_core.networks.encoders import FixedConvolutions
+
+        quick = list(map(FixedConvolutions, weights, (x.planes for x in layout.images.values())))
 
     def encode(flat: Array, images: list[Array]) -> Array:
-        return np.concatenate([flat, *map(convolution.encode, images, weights)], axis=1)
+        return np.concatenate([flat, *map(convolution.encode, images, weights, quick)], axis=1)
 
     return encode if weights else None
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from perilune_core import machine
 from perilune_core.arrays import Arrays, row_count
 from perilune_core.layout import Layout
+from perilune_core.networks.encoders import ImageEncoder
 from perilune_core.networks.mlp import Mlp
 from perilune_core.networks.residual import Residual
 from perilune_core.settings import LearnerSettings
@@ -56,7 +57,7 @@ class Engine:
         networks = [module for module in algorithm.modules() if isinstance(module, Mlp)]
         self.precision = settings.precision_on(self.device.type)
         for module in algorithm.modules():
-            if isinstance(module, Mlp | Residual):
+            if isinstance(module, Mlp | Residual | ImageEncoder):
                 module.wide_dtype = torch.bfloat16 if self.precision == "bfloat16" else None
         replayed = algorithm.Batch is Transitions  # others need the very policy that acted
         for network in networks:
@@ -79,6 +80,7 @@ class Engine:
         self._capture = (launch.graphed if gpu else launch.taped) if captured else launch.plain
         overlappable = vars(type(algorithm)).get("overlappable") and self._capture is launch.taped
         self.overlaps = bool(overlappable and settings.overlap)
+        self.is_captured = bool(captured)
         self._per_launch = UPDATES_PER_LAUNCH[self.device.type]
         self._launches: dict[tuple[Any, ...], tuple[Tensor, launch.Launch]] = {}
         self._fields: dict[str, _Field] = {}

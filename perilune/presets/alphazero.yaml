@@ -1,6 +1,6 @@
 # The default of --algorithm alphazero: a small board, on a few cores. Steps are moves.
 env: connect_four
-steps: 460_800
+steps: 1_000_000
 algorithm:
   name: alphazero
   blocks: 3

@@ -4,6 +4,8 @@ env: Pendulum-v1
 steps: 20_000
 algorithm:
   n_step: 3
+  gamma: 0.99
+  exploration: {ladder_to: 0.4}
 workers:
   envs: 4
 replay:

@@ -42,7 +42,7 @@ class Host:
     _role: Role
 
     def __init__(self, node: str) -> None:
-        self._node = node
+        self._node, self._process = node, psutil.Process()
 
     def __call__(self, method: str, *arguments: Any) -> Any:
         try:
@@ -67,7 +67,7 @@ class Host:
         end = time.monotonic() + seconds
         while steps > 0 and time.monotonic() < end and self._role.step():
             steps -= 1
-        return Slice(self._role.report(), psutil.Process().memory_info().rss)
+        return Slice(self._role.report(), self._process.memory_info().rss)
 
 
 class Process(Protocol):

@@ -10,7 +10,7 @@ _NARROW = 16
 
 def is_wide(weight: Tensor) -> bool:
     """In a narrower layer, time goes to memory and calls, not to arithmetic."""
-    return min(weight.shape[1:]) >= 128
+    return min(weight.shape[1:]) >= 64 and weight.shape[1] * weight.shape[2] >= 128 * 128
 
 
 def product(a: Tensor, b: Tensor) -> Tensor:

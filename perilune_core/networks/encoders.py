@@ -12,6 +12,7 @@ from perilune_core import convolution, user_code
 from perilune_core.arrays import Array, Arrays, under
 from perilune_core.errors import BadInput
 from perilune_core.layout import Layout
+from perilune_core.networks.fixed import RectifiedConvolution, acting
 
 
 class Encoder(nn.Module):
@@ -31,6 +32,8 @@ class Encoder(nn.Module):
 class ImageEncoder(nn.Module):
     """Convolutions, then a dense layer under layer norm and tanh (Yarats et al. 2021)."""
 
+    wide_dtype: torch.dtype | None = None  # of the products, which the engine may set
+
     def __init__(self, planes: int, height: int, width: int, size: int) -> None:
         super().__init__()
         (first, *rest), outputs = convolution.plan(height, width)
@@ -45,10 +48,12 @@ class ImageEncoder(nn.Module):
                 nn.init.zeros_(module.bias)
 
     def forward(self, folded: Tensor) -> Tensor:
-        x = folded.to(self.dense.weight.dtype).permute(0, 3, 1, 2)  # channels stay last in memory
-        for layer, weight, bias in self._layers():
-            x = nn.functional.conv2d(x, weight, bias, layer.stride).relu_()
-        x = self.dense(x.permute(0, 2, 3, 1).flatten(1))
+        own = self.dense.weight.dtype
+        x = folded.to(self.wide_dtype or own).permute(0, 3, 1, 2)  # channels stay last in memory
+        with torch.autocast(x.device.type, self.wide_dtype, enabled=bool(self.wide_dtype)):
+            for layer, weight, bias in self._layers():
+                x = nn.functional.conv2d(x, weight, bias, layer.stride).relu_()
+            x = self.dense(x.permute(0, 2, 3, 1).flatten(1)).to(own)
         return nn.functional.layer_norm(x, x.shape[-1:], eps=convolution.LAYER_NORM_EPSILON).tanh()
 
     def arrays(self) -> Arrays:
@@ -61,6 +66,25 @@ class ImageEncoder(nn.Module):
         """The first weights are scaled down in place of the far more numerous pixels."""
         layers: Any = self.layers
         return [(c, c.weight if i else c.weight / 255, c.bias) for i, c in enumerate(layers)]
+
+
+class FixedConvolutions:
+    """What `convolution.convolved` computes, in bfloat16."""
+
+    def __init__(self, arrays: Arrays, planes: tuple[int, int, int]) -> None:
+        self._layers = [
+            RectifiedConvolution(
+                arrays[f"{i}.weight"], arrays[f"{i}.bias"], stride if i else 1, 0, "cpu", "bfloat16"
+            )
+            for i, (_, stride, _) in enumerate(convolution.plan(*planes[1:])[0])
+        ]
+
+    def __call__(self, folded: Array) -> Array:
+        with acting():
+            x = torch.from_numpy(folded).permute(0, 3, 1, 2)
+            for layer in self._layers:
+                x = layer(x)
+            return x.permute(0, 2, 3, 1).float().numpy()
 
 
 class Convolutional(Encoder):

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from perilune_core.arrays import Array, Arrays
 from perilune_core.board_network import Activation, block_count, forward
 from perilune_core.errors import RunFailed
+from perilune_core.networks.fixed import RectifiedConvolution, acting
 
 # A head keeps at least this many planes and values. The paper's one or two planes often die.
 _HEAD_PLANES, _HEAD_VALUES = 4, 64
@@ -85,30 +86,25 @@ class FixedResidual:
         if device == "cuda" and not torch.cuda.is_available():
             raise RunFailed("a worker finds no GPU: set algorithm.worker_gpu=0")
         self._blocks, self._device = block_count(arrays), device
-        self._form = {"dtype": getattr(torch, precision), "memory_format": torch.channels_last}
-        self._layers = {}
+        self._convs, self._denses = {}, {}
         for name in {name.partition(".")[0] for name in arrays}:
-            weight, bias = (
-                torch.tensor(arrays[f"{name}.{part}"], device=device) for part in ("weight", "bias")
-            )
+            weight, bias = arrays[f"{name}.weight"], arrays[f"{name}.bias"]
             if weight.ndim == 4:
-                weight = weight.permute(3, 2, 0, 1).to(**self._form, copy=True)
-            self._layers[name] = weight, bias.to(weight)
+                padding = len(weight) // 2
+                self._convs[name] = RectifiedConvolution(
+                    weight, bias, 1, padding, device, precision
+                )
+            else:
+                self._denses[name] = [torch.tensor(each, device=device) for each in (weight, bias)]
 
-    @torch.inference_mode()
     def __call__(self, planes: Array) -> tuple[Array, Array]:
-        x = torch.from_numpy(planes).to(self._device, **self._form)
-        threads = torch.get_num_threads()
-        torch.set_num_threads(1)  # a worker has one core, but may share a process with the learner
-        logits, values = forward(self, x, self._blocks)
-        torch.set_num_threads(threads)
+        with acting():
+            logits, values = forward(self, torch.from_numpy(planes).to(self._device), self._blocks)
         return np.asarray(logits.cpu()), np.asarray(values.cpu())[:, 0]
 
     def conv(self, name: str, x: Tensor, skip: Tensor | None = None) -> Tensor:
-        weight, bias = self._layers[name]
-        y = nn.functional.conv2d(x, weight, bias, padding=weight.shape[-1] // 2)
-        return (y if skip is None else y.add_(skip)).relu_()
+        return self._convs[name](x, skip)
 
     def dense(self, name: str, x: Tensor, then: Activation = None) -> Tensor:
-        weight, bias = self._layers[name]
+        weight, bias = self._denses[name]
         return _activated(torch.addmm(bias, _flat(x).float(), weight), then)

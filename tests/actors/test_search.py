@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from actors.matches import rating
-from actors.search import Forest
+from actors.search import Forest, Remembering
 from perilune_core.games import Game
 
 PUCT = 1.5
@@ -140,6 +140,16 @@ def test_moves_are_drawn_by_a_power_of_their_visits(temperature):
     weights = (forest.visits[root] / forest.visits[root].max()) ** (1 / (temperature or 1e-9))
     shares = np.bincount(drawn, minlength=7) / 9000
     np.testing.assert_allclose(shares, weights / weights.sum(), atol=0.02)
+
+
+def test_a_position_is_judged_once():
+    game, asked = Game("connect_four"), []
+    network = Remembering(lambda planes: asked.append(len(planes)) or arbitrary(game)(planes))
+    for lines in ([(0, 1, 2), (3,), (2, 1, 0)], [(3,), (4,), (0, 1, 2)]):
+        planes = game.planes([played(game, *line) for line in lines])
+        for output, expected in zip(network(planes), arbitrary(game)(planes), strict=True):
+            np.testing.assert_allclose(output, expected, rtol=1e-6)
+    assert asked == [2, 1]
 
 
 def test_three_wins_in_four_are_worth_191_elo():

@@ -4,7 +4,7 @@ import torch
 
 from perilune_core import convolution
 from perilune_core.gym_spaces import read_spaces
-from perilune_core.networks.encoders import ImageEncoder
+from perilune_core.networks.encoders import FixedConvolutions, ImageEncoder
 from perilune_core.settings import EnvSettings
 from tests.support import ROOT
 
@@ -16,6 +16,10 @@ def test_the_numpy_encoder_equals_the_torch_one(shape):
     folded = convolution.folded(images, convolution.plan(*shape[1:])[0][0].stride)
     expected = encoder(torch.tensor(folded)).detach()
     np.testing.assert_allclose(convolution.encode(images, encoder.arrays()), expected, atol=1e-4)
+    quick = convolution.encode(images, encoder.arrays(), FixedConvolutions(encoder.arrays(), shape))
+    encoder.wide_dtype = torch.bfloat16
+    for rounded in (quick, encoder(torch.tensor(folded)).detach()):
+        np.testing.assert_allclose(rounded, expected, atol=0.05)
 
 
 def test_the_folded_first_layer_is_an_8_by_8_kernel_with_stride_4():
