@@ -33,9 +33,9 @@ LANDERS = [
     ("LunarLanderContinuous-v3", "ppo", 1_000_000, 270),
     ("LunarLander-v3", "ppo", 1_000_000, 242),
     ("LunarLander-v3", "a2c", 500_000, 156),
-    ("LunarLander-v3", "a3c", 500_000, 156),
     ("LunarLanderContinuous-v3", "es", 1_000_000, 200),
 ]
+A3C = [("LunarLander-v3", "a3c", 500_000, 156)]
 EPISODES = 50
 PATHS = {
     "plain float32": "--set learner.plain=true",

@@ -1,10 +1,23 @@
 """The whole service beside its peers. Ours and theirs take turns, and medians are compared."""
 
+import shutil
+import subprocess
 import sys
+import time
 from collections import defaultdict
 from statistics import mean, median
 
-from benchmarks.harness import HAS_GPU, NAMES, SEEDS, Table, listed, output_of, peer, train
+from benchmarks.harness import (
+    HAS_GPU,
+    NAMES,
+    PERILUNE,
+    SEEDS,
+    Table,
+    listed,
+    output_of,
+    peer,
+    train,
+)
 
 ROUNDS = 3
 UPDATES = 3000
@@ -106,3 +119,27 @@ def act() -> Table:
         [f"{ours:.1f} µs", f"{theirs:.0f} µs", f"**{theirs / ours:.1f}**", f"{load:.2f} s"],
     ]
     return Table(rows, raw)
+
+
+def report() -> Table:
+    """A real run of a million steps, with few updates to save time, and copies of it."""
+    tiny = "--local --env Pendulum-v1 --set replay.updates_per_step=0.001 --set workers.envs=64"
+    raw = {}
+    with train(
+        f"{tiny} --steps 1e6 --set evaluation.episodes=1 --set evaluation.skip_when_behind=false"
+    ) as run:
+        run.finish()
+        copies = [
+            shutil.copytree(
+                run.folder.path,
+                f"{run.folder.path}-{i}",
+                ignore=shutil.ignore_patterns("checkpoints"),
+            )
+            for i in range(20)
+        ]
+        for count in (1, 20):
+            began = time.perf_counter()
+            command = [*PERILUNE, "report", *copies[:count], "--out", f"{run.folder.path}.html"]
+            subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+            raw[count] = time.perf_counter() - began
+    return Table([["One run", "20 runs"], [f"{seconds:.2f} s" for seconds in raw.values()]], raw)
