@@ -25,6 +25,9 @@ _FILLED = {aten.ones_like, aten.zeros_like, aten.new_zeros, aten.new_ones}
 _COPIES = {aten._to_copy, aten.clone}
 # Tapes may be replayed side by side, but they move the weights one at a time.
 _MOVING = threading.Lock()
+# `torch.NAME` takes the same arguments as these, and reads them in half the time.
+_DIRECT = {"mm", "bmm", "addmm", "baddbmm", "cat", "neg", "exp", "tanh", "abs", "hypot", "where"}
+_ARITHMETIC = {"add", "sub", "mul", "div"}
 _UNBATCHED: dict[Any, Any] = {aten.bmm.default: torch.mm, aten.baddbmm.default: torch.addmm}
 
 
@@ -101,6 +104,12 @@ def _kernel(call: Call) -> Kernel:
         return partial(result.copy_, args[0])
     if op in _UNBATCHED and len(result) == 1:  # the plain product is the quicker kernel
         return partial(_UNBATCHED[op], *(matrix[0] for matrix in args), **kwargs, out=result[0])
+    name = op.overloadpacket.__name__
+    if plain := name in _ARITHMETIC and len(args) == 2 and result.dtype == torch.float32:
+        # A number would be made into a tensor on every call.
+        args = [each if isinstance(each, Tensor) else result.new_tensor(each) for each in args]
+    if plain or name in _DIRECT:
+        return partial(getattr(torch, name), *args, **kwargs, out=result)
     variant, names = _out_variant(op)
     outputs = result if isinstance(result, tuple) else (result,)
     if variant is None or any(output is None for output in outputs):
