@@ -41,6 +41,7 @@ PATHS = {
     "plain float32": "--set learner.plain=true",
     "tuned float32": "--set learner.precision=float32",
     "tuned bfloat16": "--set learner.precision=bfloat16",
+    "bfloat16, overlapped": "--set learner.precision=bfloat16 --set learner.overlap=true",
 }
 
 

@@ -79,8 +79,16 @@ def rate() -> Table:
             for library in PEERS[algorithm]:
                 speed = peer("trainers", "rate", library, algorithm, PEER_UPDATES)
                 raw[f"{algorithm} {library}"].append(speed)
-    rows = [["Algorithm", "Perilune, updates/s", "Peer", "Peer, updates/s", "Ratio of medians"]]
-    rows[0] += ["With `learner.overlap=false`", "Its ratio"]
+    rows = [
+        [
+            "Algorithm",
+            "With `learner.overlap`, updates/s",
+            "Peer",
+            "Peer, updates/s",
+            "Ratio of medians",
+        ]
+    ]
+    rows[0] += ["By default", "Its ratio"]
     for algorithm, libraries in PEERS.items():
         for library in libraries:
             ours, theirs = raw[algorithm], raw[f"{algorithm} {library}"]

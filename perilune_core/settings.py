@@ -171,7 +171,7 @@ class LearnerSettings(Section):
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     threads: Annotated[Count, Field(le=256)] | None = None
     skip_dormant: bool = True
-    overlap: bool = True
+    overlap: bool = False
     plain: bool = False
 
     def precision_on(self, device: str) -> str:

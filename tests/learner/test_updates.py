@@ -63,7 +63,7 @@ def build(case, seed=0):
 
 
 def engine_for(algorithm, **settings):
-    exact = {"device": "cpu", "precision": "float32", "overlap": False}
+    exact = {"device": "cpu", "precision": "float32"}
     engine = Engine(algorithm, LearnerSettings(**exact | settings), BATCH)
     engine.set_learning_rate(1e-3)
     return engine
