@@ -59,7 +59,7 @@ def test_a_run_learns_from_an_earlier_ones_rows_which_earn_no_updates(out, tmp_p
     settings = {"replay.prefill": first.path, "replay.warmup_steps": 0}
     run = quick_run(Homing, out, 8, settings | {"replay.updates_per_step": 60})
     assert (run.summary["replay_rows"], run.summary["updates"]) == (1208, 480)
-    assert run.policy().act([1]) < -1 and run.policy().act([-1]) > 1
+    assert run.evaluations[-1]["return_mean"] > -1  # random play gets -6
     assert perilune.resume(out, env=Homing, steps=9, local=True).summary["replay_rows"] == 1209
     with pytest.raises(perilune.BadInput, match=r"gamma=0\.9: set the same"):
         quick_run(Homing, tmp_path / "other", 8, settings | {"algorithm.gamma": 0.5})
