@@ -1,7 +1,7 @@
 """A thermostat, with a Dict observation and an action in its own units.
 
 perilune check examples/own_environment.py:Thermostat
-perilune train --env examples/own_environment.py:Thermostat --steps 10000
+perilune train --env examples/own_environment.py:Thermostat --steps 30000
 python examples/own_environment.py
 """
 
@@ -46,7 +46,7 @@ class Thermostat(gym.Env[Observation, Any]):
 if __name__ == "__main__":
     import perilune
 
-    run = perilune.train(env=lambda: Thermostat(target=19), steps=10_000)
+    run = perilune.train(env=lambda: Thermostat(target=19), steps=30_000)
     for window_open in (0, 1):
         watts = run.policy().act({"celsius": [19], "window_open": window_open})
         print(f"at 19 °C with window_open={window_open}: {watts[0]:.0f} W")

@@ -93,6 +93,10 @@ class Replay:
                 reply.weights.CopyFrom(run.weights)
         return reply
 
+    def has_all_steps(self) -> bool:
+        limiter = self._open().limiter
+        return limiter.steps >= limiter.limits.total_steps
+
     def Sample(self, request: pb.SampleRequest) -> pb.SampleReply:
         if queue := self._queue_for(request):
             rows, env_steps = queue.take()

@@ -64,6 +64,8 @@ class ReplayServer:
         self._for_rows.wake()
         if not request.credit_wanted:  # a share has come free
             self._for_credit.wake()
+        if request.rows and self._replay.has_all_steps():  # the run may be gone before a wait ends
+            return reply
         request.ClearField("rows")  # they are stored, and the wait may be long
         while request.credit_wanted and not reply.credit and await self._for_credit.wait(deadline):
             reply = self._replay.grant(request)

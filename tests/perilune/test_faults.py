@@ -100,7 +100,7 @@ def test_waiting_on_the_limiter_is_no_hang_and_the_learner_and_server_come_back(
     os.kill(pid, signal.SIGKILL)
     status = wait_for_replacement(run, "learner", pid)
     assert_ratio_holds(status)
-    assert status["replay_rows"] > before["replay_rows"]
+    run.wait_until(lambda now: now["replay_rows"] > before["replay_rows"])
     assert status["rows_lost"] == 0
     assert 0 <= status["updates_lost"] < before["updates"]  # it did not start from nothing
 

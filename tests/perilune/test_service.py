@@ -114,12 +114,15 @@ def test_the_ratio_and_the_lag_bound_hold_with_any_number_of_workers(workers, st
 @pytest.mark.slow
 def test_a_terminal_shows_a_progress_bar(out):
     screen, terminal = pty.openpty()
-    command = [PERILUNE, *toy_command("timed_homing", out, "steps=15000"), "--local"]
+    command = [PERILUNE, *toy_command("timed_homing", out, "steps=1e9"), "--local"]
     with subprocess.Popen(command, stdout=terminal, env=os.environ | {"TERM": "xterm"}) as process:
         os.close(terminal)
         shown = b""
-        while b"finished" not in shown:
-            shown += os.read(screen, 65536)
+        for awaited in (b"left", b"Q-bias", b"stopped"):
+            if awaited == b"stopped":
+                process.terminate()
+            while awaited not in shown:
+                shown += os.read(screen, 65536)
     assert process.returncode == 0
     for part in ("━", "steps/s", "updates/s", "return", "Q-bias", "left"):
         assert part in shown.decode()
