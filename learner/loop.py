@@ -68,9 +68,9 @@ class Learner:
         self._connection = connect(server)
         self._feed = feed(settings, spaces, self._engine, Reader(self._connection, incarnation))
         local = isinstance(server, InProcess)
+        self._engine.overlaps &= not local  # which must repeat exactly
         self._prefetcher = background(inline=local or not feed.prefetches)
         # The thread count sets the order of sums, so a run that must repeat exactly leaves it be.
-        self._engine.overlaps &= not local
         self._governor = ThreadGovernor(
             1 if local or settings.learner.threads else self._engine.threads
         )

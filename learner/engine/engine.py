@@ -115,9 +115,9 @@ class Engine:
         """One update for each packed batch. Returns the size of each row's error, [batches, B]."""
         results, done, period = [], 0, self.algorithm.period
         lanes, launched = self.lanes, partial(self._launched, packed)
+        keys = {self._key(lane, i, 1) for lane in range(lanes) for i in range(period)}
         while done < len(packed):
             # Each tape is recorded alone, since autograd would notice the weights moving.
-            keys = {self._key(lane, i, 1) for lane in range(lanes) for i in range(period)}
             if lanes > 1 and keys <= self._launches.keys():
                 results += overlapped(launched, range(done, len(packed)))
                 break
