@@ -74,5 +74,5 @@ def target_of(network: Mlp) -> Mlp:
 def follow(target: Mlp, network: Mlp, share: float | Tensor) -> None:
     """Polyak averaging; a share of 1 copies."""
     target.flat.lerp_(network.flat.detach(), share)
-    if target.skips_dormant:  # a unit that has woken in the network is about to in its target
-        target.silence.clamp_(max=network.silence)
+    if target.dormancy and network.dormancy:
+        target.dormancy.follow(network.dormancy)

@@ -1,7 +1,8 @@
 """Runs an algorithm's updates as quickly as the machine allows."""
 
 import math
-from functools import partial
+from collections.abc import Callable
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch import Tensor
 from perilune_core import machine
 from perilune_core.arrays import Arrays, row_count
 from perilune_core.layout import Layout
+from perilune_core.networks.dormant import CHECK_EVERY, Dormancy
 from perilune_core.networks.encoders import ImageEncoder
 from perilune_core.networks.mlp import Mlp
 from perilune_core.networks.residual import Residual
@@ -27,12 +29,17 @@ UPDATES_PER_LAUNCH = {"cpu": 1, "cuda": 8}
 _WORK_PER_THREAD = 4_000_000
 _MAX_THREADS = 8
 _ALIGNMENT = 64
+# Networks go back and forth between a few widths, as units fall dormant and wake.
+_WIDTHS_KEPT = 16
 
 
 class _Field(NamedTuple):
     span: slice
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
+
+
+_Launches = dict[tuple[Any, ...], tuple[Tensor, launch.Launch]]
 
 
 class Engine:
@@ -51,7 +58,7 @@ class Engine:
         self.algorithm = algorithm.to(self.device)
         self._optimizers = [each for each in algorithm.modules() if isinstance(each, Adam)]
         self._state = algorithm.state_dict()  # which an update changes only in place
-        self.phase = 0
+        self._turn = 0  # updates so far, modulo a whole number of periods and of checks
         self.losses: dict[str, Tensor] = {}
 
         networks = [module for module in algorithm.modules() if isinstance(module, Mlp)]
@@ -59,12 +66,6 @@ class Engine:
         for module in algorithm.modules():
             if isinstance(module, Mlp | Residual | ImageEncoder):
                 module.wide_dtype = torch.bfloat16 if self.precision == "bfloat16" else None
-        replayed = algorithm.Batch is Transitions  # others need the very policy that acted
-        for network in networks:
-            network.fused = not gpu and not settings.plain
-            network.skips_dormant = (
-                network.fused and settings.skip_dormant and replayed and network.can_skip_dormant
-            )
 
         sizes = [math.prod(shape) for network in networks for shape in network.shapes]
         sizes += [each.numel() for each in algorithm.parameters() if each.ndim > 1]
@@ -81,8 +82,17 @@ class Engine:
         overlappable = vars(type(algorithm)).get("overlappable") and self._capture is launch.taped
         self.overlaps = bool(overlappable and settings.overlap)
         self.is_captured = bool(captured)
+
+        # Rows that are not replayed need the very policy that acted. Lanes lose more by meeting at
+        # each check than they gain.
+        skips = settings.skip_dormant and algorithm.Batch is Transitions and not self.overlaps
+        for network in networks:
+            network.fused = not gpu and not settings.plain
+            if network.fused and skips and network.can_skip_dormant:
+                network.dormancy = Dormancy(network.silence)
+        self._dormancies = [network.dormancy for network in networks if network.dormancy]
         self._per_launch = UPDATES_PER_LAUNCH[self.device.type]
-        self._launches: dict[tuple[Any, ...], tuple[Tensor, launch.Launch]] = {}
+        self._launches_at: Callable[..., _Launches] = lru_cache(_WIDTHS_KEPT)(lambda *_: {})
         self._fields: dict[str, _Field] = {}
 
     def inputs(self, layout: Layout, rows: Arrays, side: str, normalizer: Arrays) -> Arrays:
@@ -113,36 +123,54 @@ class Engine:
     @denormals_flushed()
     def run(self, packed: Tensor) -> Tensor:
         """One update for each packed batch. Returns the size of each row's error, [batches, B]."""
-        results, done, period = [], 0, self.algorithm.period
-        lanes, launched = self.lanes, partial(self._launched, packed)
-        keys = {self._key(lane, i, 1) for lane in range(lanes) for i in range(period)}
-        while done < len(packed):
-            # Each tape is recorded alone, since autograd would notice the weights moving.
-            if lanes > 1 and keys <= self._launches.keys():
-                results += overlapped(launched, range(done, len(packed)))
-                break
-            lane = lanes - 1 if self._key(0, done, 1) in self._launches else 0
-            count = self._per_launch if len(packed) - done >= self._per_launch else 1
-            results.append(launched(lane, done, count))
-            done += count
-        self.phase = (self.phase + len(packed)) % period
+        results = []
+        while len(packed):
+            until_check = -self._turn % CHECK_EVERY if self._dormancies else len(packed)
+            batches, packed = packed[: until_check or 1], packed[until_check or 1 :]
+            results += self._run(batches) if until_check else self._check(batches)
+            self._turn = (self._turn + len(batches)) % (self.algorithm.period * CHECK_EVERY)
         errors = [each.pop("error") for each in results if "error" in each]
         for each in results:
             self.losses |= each
         return torch.cat(errors).mean(1) if errors else torch.empty(0)
+
+    def _check(self, batch: Tensor) -> list[launch.Results]:
+        for dormancy in self._dormancies:
+            dormancy.width = None
+        results = self._run(batch)
+        for dormancy in self._dormancies:
+            dormancy.choose()
+        return results
+
+    def _run(self, packed: Tensor) -> list[launch.Results]:
+        results, done, period = [], 0, self.algorithm.period
+        launches = self._launches_at(*(dormancy.width for dormancy in self._dormancies))
+        lanes, launched = self.lanes, partial(self._launched, launches, packed)
+        keys = {self._key(lane, i, 1) for lane in range(lanes) for i in range(period)}
+        while done < len(packed):
+            # Each tape is recorded alone, since autograd would notice the weights moving.
+            if lanes > 1 and keys <= launches.keys():
+                return results + overlapped(launched, range(done, len(packed)))
+            lane = lanes - 1 if self._key(0, done, 1) in launches else 0
+            count = self._per_launch if len(packed) - done >= self._per_launch else 1
+            results.append(launched(lane, done, count))
+            done += count
+        return results
 
     @property
     def lanes(self) -> int:
         return 2 if self.overlaps and torch.get_num_threads() > 1 else 1
 
     def _key(self, lane: int, index: int, count: int) -> tuple[Any, ...]:
-        phase = (self.phase + index) % self.algorithm.period
+        phase = (self._turn + index) % self.algorithm.period
         return phase, lane, count, *(field.shape for field in self._fields.values())
 
-    def _launched(self, packed: Tensor, lane: int, index: int, count: int = 1) -> launch.Results:
-        if (key := self._key(lane, index, count)) not in self._launches:
-            self._launches[key] = self._prepare(key[0], count, packed)
-        inputs, updates = self._launches[key]
+    def _launched(
+        self, launches: _Launches, packed: Tensor, lane: int, index: int, count: int = 1
+    ) -> launch.Results:
+        if (key := self._key(lane, index, count)) not in launches:
+            launches[key] = self._prepare(key[0], count, packed)
+        inputs, updates = launches[key]
         inputs.copy_(packed[index : index + count], non_blocking=True)
         results = updates()  # which the next launch overwrites
         return results | {"error": results["error"].abs()} if "error" in results else results
@@ -188,10 +216,11 @@ class Engine:
     def state(self) -> Arrays:
         tensors = self.algorithm.state_dict()
         arrays = {name: tensor.cpu().numpy().copy() for name, tensor in tensors.items()}
-        return arrays | {"phase": np.array(self.phase)}
+        return arrays | {"phase": np.array(self._turn)}
 
     @denormals_flushed()
     def restore(self, state: Arrays) -> None:
-        tensors = {name: torch.tensor(array) for name, array in state.items()}
-        self.phase = int(tensors.pop("phase")) % self.algorithm.period
-        self.algorithm.load_state_dict(tensors)
+        self.algorithm.load_state_dict({name: torch.tensor(state[name]) for name in self._state})
+        self._turn = int(state["phase"])
+        for dormancy in self._dormancies:
+            dormancy.choose()

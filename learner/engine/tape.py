@@ -87,8 +87,7 @@ def _is_constant(call: Call) -> bool:
 
 
 def _moves_state(call: Call, own: set[int]) -> bool:
-    """Our own operators keep only counts that can bear a race."""
-    return call.op.namespace == "aten" and any(memory(each) not in own for each in call.changed)
+    return any(memory(each) not in own for each in call.changed)
 
 
 def _alone(kernel: Kernel) -> None:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from perilune_core.arrays import Arrays
 from perilune_core.convolution import LAYER_NORM_EPSILON
 from perilune_core.networks.dense import Dense, is_wide
-from perilune_core.networks.dormant import AwakeLayers
+from perilune_core.networks.dormant import Dormancy, Layer
 
 
 class Mlp(nn.Module):
@@ -22,9 +22,8 @@ class Mlp(nn.Module):
 
     wide_dtype: torch.dtype | None = None
     fused = False
-    skips_dormant = False
+    dormancy: Dormancy | None = None
     silence: Tensor
-    passes: Tensor
 
     def __init__(self, sizes: Sequence[int], members: int = 1, layer_norm: bool = False) -> None:
         super().__init__()
@@ -38,17 +37,13 @@ class Mlp(nn.Module):
                 initial.append(torch.empty(math.prod(shape)).uniform_(-1, 1) / math.sqrt(fan_in))
         self.flat = nn.Parameter(torch.cat(initial))
         self.register_buffer("silence", torch.zeros(members, sizes[-2], dtype=torch.int32))
-        self.register_buffer("passes", torch.zeros(members, dtype=torch.int32))
 
     @property
     def can_skip_dormant(self) -> bool:
-        """Under layer norm every unit counts towards the others, silent or not.
+        """Under layer norm every unit counts towards the others, silent or not."""
+        return not self.layer_norm and is_wide(self.layers(frozen=True)[-2][0])
 
-        In bfloat16 the products are so quick that picking the units costs what it saves.
-        """
-        return not (self.layer_norm or self.wide_dtype) and is_wide(self.layers(frozen=True)[-2][0])
-
-    def layers(self, frozen: bool = False) -> list[tuple[Tensor, Tensor]]:
+    def layers(self, frozen: bool = False) -> list[Layer]:
         """Each layer's weight [members, out, in] and bias [members, 1, out], as views."""
         flat = self.flat.detach() if frozen else self.flat
         pieces = flat.split_with_sizes([math.prod(shape) for shape in self.shapes])
@@ -60,21 +55,22 @@ class Mlp(nn.Module):
         layers = self.layers(frozen)
         if members not in (None, self.members):
             layers = [(weight[:members], bias[:members]) for weight, bias in layers]
-        *hidden, last, (weight, bias) = layers
+        wide = [is_wide(weight) for weight, _ in layers]
+        if self.dormancy:
+            layers[-2:] = self.dormancy.narrowed(*layers[-2:])
+        *hidden, (weight, bias) = layers
         x = inputs[0] if len(inputs) == 1 else torch.cat(inputs, dim=-1)
         x = x.unsqueeze(0).expand(len(weight), -1, -1)
-        for layer in hidden:
-            x = self._hidden(x, *layer)
-        if self.skips_dormant:
-            memory = self.silence[:members], self.passes[:members]
-            return AwakeLayers.apply(x, *memory, *last, weight, bias)  # type: ignore[no-untyped-call]
-        x = self._hidden(x, *last).to(weight.dtype)
+        for layer, mixed in zip(hidden, wide, strict=False):
+            x = self._hidden(x, *layer, (mixed and self.wide_dtype) or weight.dtype)
+        if self.dormancy:
+            self.dormancy.observe(x)
+        x = x.to(weight.dtype)
         if self.fused:
             return Dense.apply(x, weight, bias, weight.dtype, False)  # type: ignore[no-untyped-call]
         return torch.baddbmm(bias, x, weight.mT)
 
-    def _hidden(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        dtype = self.wide_dtype if self.wide_dtype and is_wide(weight) else weight.dtype
+    def _hidden(self, x: Tensor, weight: Tensor, bias: Tensor, dtype: torch.dtype) -> Tensor:
         if self.fused and not self.layer_norm:
             return Dense.apply(x, weight, bias, dtype, True)  # type: ignore[no-untyped-call]
         x = torch.baddbmm(bias.to(dtype), x.to(dtype), weight.to(dtype).mT)

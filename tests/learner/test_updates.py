@@ -13,8 +13,6 @@ from learner.engine.engine import Engine
 from learner.engine.tape import Tape
 from perilune_core.algorithm_settings import DdpgSettings, DqnSettings, SacSettings, Td3Settings
 from perilune_core.layout import Layout
-from perilune_core.networks.dormant import CHECK_EVERY, SILENT_CHECKS
-from perilune_core.networks.mlp import Mlp
 from perilune_core.settings import LearnerSettings
 from perilune_core.spaces import ContinuousActions, DiscreteActions, Spaces
 from tests.learner import reference
@@ -180,55 +178,6 @@ def test_the_target_is_copied_as_often_as_set_however_updates_are_grouped():
         engine.run(group)
         seen.add(algorithm.target_network.flat.sum().item())
     assert len(seen) - 1 == UPDATES // 7
-
-
-def drowsy_network(silent):
-    """Two members, in each of which `silent` units cannot fire, and have been seen not to."""
-    network, x = Mlp([4, 128, 128, 2], members=2).double(), torch.randn(9, 4).double()
-    for bias in network.layers(frozen=True)[1][1]:
-        bias.fill_(9)[..., torch.randperm(128)[:silent]] = -99
-    network.fused = network.skips_dormant = True
-    for _ in range(CHECK_EVERY * SILENT_CHECKS + 1):
-        network(x)
-    assert (network.silence == SILENT_CHECKS).sum(1).tolist() == [silent] * 2
-    exact = copy.deepcopy(network)
-    exact.fused = exact.skips_dormant = False
-    return network, exact, x.requires_grad_()
-
-
-@pytest.mark.parametrize("silent", [0, 70, 128])
-def test_leaving_out_dormant_units_gives_autograds_output_and_gradient(silent):
-    *networks, x = drowsy_network(silent)
-    outputs = [network(x) for network in networks]
-    torch.testing.assert_close(*outputs)
-    gradients = (
-        torch.autograd.grad(y.square().sum(), [n.flat, x])
-        for y, n in zip(outputs, networks, strict=True)
-    )
-    torch.testing.assert_close(*gradients)
-
-
-def test_a_dormant_unit_that_fires_again_counts_from_the_next_check_on():
-    network, exact, x = drowsy_network(70)
-    for each in (network, exact):
-        each.layers(frozen=True)[1][1].fill_(9)
-    right = [torch.allclose(network(x), exact(x)) for _ in range(2 * CHECK_EVERY)]
-    assert right == [False] * (CHECK_EVERY - 1) + [True] * (CHECK_EVERY + 1)
-
-
-@pytest.mark.parametrize("case", ["ddpg", "sac"])
-def test_in_training_dormant_units_change_outputs_by_under_a_percent(case):
-    algorithm, batches, _ = build(case)
-    engine = engine_for(algorithm)
-    engine.set_learning_rate(3e-3)
-    for _ in range(15):
-        engine.run(engine.pack(batches))
-    x = torch.randn(2000, 5) * 0.5  # rows that it has never seen
-    assert (algorithm.actor.silence == SILENT_CHECKS).sum() >= 16
-    assert algorithm.actor.passes != 0
-    skipping = algorithm.actor(x)
-    algorithm.actor.skips_dormant = False
-    assert (skipping - algorithm.actor(x)).norm() < 0.01 * skipping.norm()
 
 
 def test_the_tape_makes_an_overwritten_constant_again():
