@@ -205,7 +205,8 @@ class LiveRun:
 
     def wait_for_learning(self):
         """Until every role runs, and both steps and updates have gone well on from now."""
-        before = self.wait_until(lambda status: len({p["role"] for p in status["processes"]}) >= 3)
+        roles = {"worker", "learner", "evaluator"}  # the server starts before any update
+        before = self.wait_until(lambda status: roles <= {p["role"] for p in status["processes"]})
         return self.wait_until(
             lambda now: (
                 now["updates"] > before["updates"] + 300

@@ -88,7 +88,7 @@ def test_waiting_on_the_limiter_is_no_hang_and_the_learner_and_server_come_back(
     wait_for(
         lambda: (
             run.status()["env_steps"] > saved + 3000
-            and run.metrics()["perilune_checkpoint_age_seconds"] < 1
+            and run.metrics().get("perilune_checkpoint_age_seconds", np.inf) < 1
         )
     )
 
