@@ -6,7 +6,7 @@ ROWS ?= solve rate share replay collection final scores walker curves mujoco sha
 # Stubs refuse a protobuf older than their generator, so it is as old as our declared floor.
 PROTOC := .venv-protoc/bin/python -m grpc_tools.protoc -Ireplay_server/stubs=protos protos/*.proto
 
-.PHONY: run install test test-slow cluster-test lint stubs bench chaos
+.PHONY: run install test test-slow cluster-test lint stubs bench chaos study
 
 run: install
 	$(BIN)/perilune train $(ARGS)
@@ -50,3 +50,6 @@ bench: install
 
 chaos: install
 	$(BIN)/python -m benchmarks chaos soak
+
+study: install
+	$(BIN)/python -m benchmarks.study $(RUNS)

@@ -1,8 +1,5 @@
 import argparse
-import json
-import re
 from collections.abc import Callable
-from datetime import date
 from functools import partial
 
 from benchmarks import (
@@ -15,8 +12,8 @@ from benchmarks import (
     scaling,
     speed,
 )
-from benchmarks.harness import ROOT, Table
-from perilune_core import machine
+from benchmarks.harness import Table
+from benchmarks.publishing import publish
 
 ROWS: dict[str, Callable[[], Table]] = {
     "solve": speed.solve,
@@ -49,25 +46,6 @@ ROWS: dict[str, Callable[[], Table]] = {
     "chaos": reliability.chaos,
     "soak": reliability.soak,
 }
-
-
-def publish(row: str, table: Table) -> None:
-    """Replace what stands between the row's two markers, in whichever page has them."""
-    hardware = f"{machine.cores()} cores of {machine.processor()}"
-    hardware += f", {'with' if machine.has_bfloat16() else 'no'} bfloat16"
-    head, *body = table.rows
-    lines = [
-        "| " + " | ".join(map(str, line)) + " |" for line in [head, ["---"] * len(head), *body]
-    ]
-    method = f"{table.outcome} `make bench ROWS={row}`, on {hardware}, {date.today()}."
-    text = "\n".join([*lines, "", method.strip()])
-    print(text, flush=True)
-    (ROOT / "benchmarks" / "results" / f"{row}.json").write_text(json.dumps(table.raw) + "\n")
-    between = re.compile(f"(<!-- {row} -->\n).*?(<!-- end -->)", re.DOTALL)
-    for page in (ROOT / "docs").glob("*.md"):
-        page.write_text(
-            between.sub(lambda found: f"{found[1]}{text}\n{found[2]}", page.read_text())
-        )
 
 
 parser = argparse.ArgumentParser(description="Take measurements and rewrite their tables in docs/.")

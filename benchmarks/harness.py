@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from perilune import control
-from perilune.run_folder import Record, RunFolder, read_json
+from perilune.run_folder import RunFolder
+from perilune_core.files import Record, read_json
 
 ROOT = Path(__file__).parent.parent
 WORLDS = ROOT / "benchmarks" / "worlds.py"
@@ -54,9 +55,11 @@ class Run:
         }
 
     def held_out(self, checkpoint: str, episodes: int = 50) -> Record:
-        options = ["--checkpoint", checkpoint, "--episodes", str(episodes), "--json"]
-        scores: Record = output_of([*PERILUNE, "eval", str(self.folder.path), *options])
-        return scores
+        return evaluate(self.folder, "--checkpoint", checkpoint, "--episodes", str(episodes))
+
+
+def evaluate(folder: RunFolder, *options: str) -> Any:
+    return output_of([*PERILUNE, "eval", str(folder.path), *options, "--json"])
 
 
 @contextlib.contextmanager

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from statistics import mean, median
 
 from benchmarks.harness import SEEDS, Table, listed, train
-from perilune.run_folder import Record
 from perilune_core import machine
+from perilune_core.files import Record
 
 # RL Baselines3 Zoo's scores.
 PUBLISHED = [

@@ -11,7 +11,7 @@ import psutil
 
 from benchmarks.harness import SEEDS, Table, train, wait_until
 from perilune import control
-from perilune.run_folder import Record
+from perilune_core.files import Record
 
 KILLS = 100
 SOAK_SECONDS = 20 * 60

@@ -1,7 +1,8 @@
 """The learner: apply each block of batches while the next one is on its way."""
 
+import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from dataclasses import replace
 from typing import Any
@@ -50,9 +51,7 @@ class Learner:
         start: LearnerState,
     ) -> None:
         self._settings, self._spaces = settings, spaces
-        with torch.random.fork_rng(devices=[]):
-            seed = seeds.generator(settings.seed, seeds.Stream.NETWORKS).integers(2**63)
-            torch.default_generator.manual_seed(int(seed))
+        with _seeded(settings.seed):
             chosen, encoding = settings.algorithm, None
             if encoder := encoder_for(spaces.layout, chosen.encoder, chosen.image_features):
                 encoding = Encoding(encoder, chosen.encoder_learning_rate / chosen.learning_rate)
@@ -176,7 +175,10 @@ class Learner:
         if self._left:
             self._timed_from = self._timed_from or time.perf_counter()
             start, count = self._block.count - self._left, min(count, self._left)
-            self._errors.append(self._engine.run(self._block.batches(start, start + count)))
+            # A user's own code may draw from torch's generator, as dropout does.
+            own = self._settings.algorithm.encoder or ":" in self._settings.algorithm.name
+            with _seeded(self._settings.seed, self._updates) if own else contextlib.nullcontext():
+                self._errors.append(self._engine.run(self._block.batches(start, start + count)))
             self._left -= count
             if self._left:
                 return
@@ -219,3 +221,12 @@ class Learner:
         if self._settings.algorithm.encoder:
             arrays["own_encoder"] = np.array(True)
         return Weights(algorithm.head, arrays | self._spaces.layout.arrays() | extra)
+
+
+@contextlib.contextmanager
+def _seeded(seed: int, *keys: int) -> Iterator[None]:
+    """A local run shares torch's generator with its caller, who gets it back as it was."""
+    with torch.random.fork_rng(devices=[]):
+        rng = seeds.generator(seed, seeds.Stream.NETWORKS, *keys)
+        torch.default_generator.manual_seed(int(rng.integers(2**63)))
+        yield

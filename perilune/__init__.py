@@ -23,8 +23,9 @@ def load_policy(
 
     A policy file holds no code. If it was trained with your own encoder, give that again.
     """
-    from perilune.run_folder import RunFolder, locate
+    from perilune.run_folder import RunFolder
     from perilune_core import user_code
+    from perilune_core.files import locate
     from perilune_core.policy import Policy
     from perilune_core.weights import Snapshot
 

@@ -15,9 +15,10 @@ from perilune.config import resolve
 from perilune.launch import Session
 from perilune.layers import Layer
 from perilune.resuming import resume as resume_folder
-from perilune.run_folder import Record, RunFolder, read_json
+from perilune.run_folder import RunFolder
 from perilune_core import user_code
 from perilune_core.errors import BadInput
+from perilune_core.files import Record, read_json
 from perilune_core.policy import Policy
 
 Code = str | Callable[..., Any]

@@ -13,6 +13,7 @@ from perilune.ledger import Totals
 from perilune.run_folder import RunFolder
 from perilune_core.arrays import Arrays
 from perilune_core.errors import BadInput, RunFailed
+from perilune_core.files import names_in, read_whole
 from perilune_core.reports import LearnerState
 from perilune_core.weights import FORMAT_VERSION, Snapshot, check_format
 
@@ -86,9 +87,9 @@ class Checkpoints:
         for path, _ in sorted(self._files(), key=lambda file: file[0].suffix):
             if path.name not in needed:
                 self._folder.remove(path)
-        for path in self._path.glob(".*.partial"):
-            if _NUMBERED.search(path.name):
-                self._folder.remove(path)
+        for name in names_in(self._path):
+            if name.endswith(".partial") and _NUMBERED.search(name):
+                self._folder.remove(self._path / name)
 
     def open(self, say: Callable[[str], None]) -> Manifest | None:
         """Take the newest whole checkpoint, naming each damaged file met on the way.
@@ -139,15 +140,16 @@ class Checkpoints:
 
     def _read(self, part: Part) -> bytes:
         path = self._path / part.name
-        if not path.is_file():
-            raise Damaged(f"{path} is missing")
-        data = path.read_bytes()
+        try:
+            data = read_whole(path)
+        except FileNotFoundError as error:  # any other says nothing about the file
+            raise Damaged(f"{path} is missing") from error
         if hashlib.sha256(data).hexdigest() != part.sha256:
             raise Damaged(f"{path} is damaged")
         return data
 
     def _read_manifest(self, path: Path) -> Manifest:
-        data = path.read_bytes()
+        data = read_whole(path)
         body = data.partition(b"\n")[2].removesuffix(b"}\n")
         if data != _sealed(body):
             raise Damaged(f"{path} is damaged")
@@ -158,8 +160,8 @@ class Checkpoints:
             raise Damaged(f"{path} is not a manifest") from error
 
     def _files(self) -> list[tuple[Path, int]]:
-        matches = ((path, _NUMBERED.fullmatch(path.name)) for path in self._path.glob("*"))
-        return sorted(((p, int(m[1])) for p, m in matches if m), key=lambda file: file[1])
+        matches = filter(None, map(_NUMBERED.fullmatch, names_in(self._path)))
+        return sorted(((self._path / m[0], int(m[1])) for m in matches), key=lambda file: file[1])
 
 
 class _Versioned(BaseModel):

@@ -174,8 +174,9 @@ class Crew:
         while member.pending and member.pending[0][0].done():
             future, then = member.pending.popleft()
             member.heard = time.monotonic()
-            if future.exception():
-                return Fault("died", "died: it was killed, or it crashed in native code")
+            if error := future.exception():  # Ray's own words may name a full disk or memory
+                said = f"{type(error).__name__}: {error}\n"
+                return Fault("died", "died: it was killed, or it crashed in native code", said)
             result = future.result()
             if isinstance(result, Failure):
                 if result.report is not None and member.on_report(result.report):
@@ -202,8 +203,9 @@ class Crew:
         elif at_work:
             member.deaths += 1
         if member.strikes >= MAX_STRIKES or member.deaths >= MAX_DEATHS:
-            detail = f"\n{fault.traceback.rstrip()}" if fault.traceback else f" It {fault.summary}."
-            raise RunFailed(f"{member.name} fails each time that it is started.{detail}")
+            how = "" if fault.cause == "raised" else f" It {fault.summary}."
+            said = f"{member.name} fails each time that it is started.{how}\n{fault.traceback}"
+            raise RunFailed(said.rstrip())
         self._on_fault(member, fault)
         self._launch(member)
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from perilune.run_folder import write_whole
+from perilune_core.files import write_whole
 from perilune_core.machine import state_folder
 
 

@@ -18,7 +18,7 @@ from perilune.ledger import Ledger, Totals
 from perilune.prefill import prefill_rows
 from perilune.progress import Display
 from perilune.replay_site import replay_site
-from perilune.run_folder import Record, RunFolder, as_json, write_whole
+from perilune.run_folder import RunFolder
 from perilune.runtimes.cluster import cluster, has_session
 from perilune.runtimes.embedded import embedded_ray
 from perilune.runtimes.hosting import LocalRuntime, Runtime
@@ -30,6 +30,7 @@ from perilune.tensorboard_log import TensorBoardLog
 from perilune.web import serve_web
 from perilune_core.arrays import row_count
 from perilune_core.errors import BadInput, RunFailed
+from perilune_core.files import Record, as_json, write_whole
 from perilune_core.reports import LearnerState
 from perilune_core.settings import RunSettings
 from perilune_core.spaces import Spaces

@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import json
+import re
 import socket
 import threading
 import time
@@ -10,6 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from perilune_core.errors import BadInput, RunFailed
+from perilune_core.files import names_in, read_whole
 
 RENEW_SECONDS, LEASE_SECONDS = 3.0, 15.0
 
@@ -116,12 +118,12 @@ class Lease:
         self._renewed = now
 
     def _newest(self) -> tuple[int, bytes]:
-        numbers = [path.name.split(".")[1] for path in self._folder.glob("lease.*.json")]
-        number = max((int(text) for text in numbers if text.isdigit()), default=0)
+        matches = (re.fullmatch(r"lease\.(\d+)\.json", name) for name in names_in(self._folder))
+        number = max((int(match[1]) for match in matches if match), default=0)
         return number, self._read(number) if number else b""
 
     def _read(self, number: int) -> bytes:
-        return self._file(number).read_bytes()
+        return read_whole(self._file(number))
 
     def _file(self, number: int) -> Path:
         return self._folder / f"lease.{number}.json"

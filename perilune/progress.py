@@ -15,7 +15,7 @@ from rich.table import Table
 from rich.text import Text
 
 from perilune.ledger import Ledger
-from perilune.run_folder import Record
+from perilune_core.files import Record
 
 PIPED_LINE_SECONDS = 10.0
 

@@ -7,11 +7,12 @@ from perilune.checkpoints import Checkpoints, Manifest
 from perilune.launch import Ending, Session, launch
 from perilune.layers import Layer
 from perilune.ledger import Ledger, Totals
-from perilune.run_folder import RunFolder, read_json
+from perilune.run_folder import RunFolder
 from perilune.stored import open_settings, upgraded
 from perilune.supervisor import Start
 from perilune.table_keeper import table_state
 from perilune_core.errors import BadInput
+from perilune_core.files import read_json
 from perilune_core.reports import LearnerState
 from perilune_core.settings import RunSettings
 from perilune_core.spaces import Spaces

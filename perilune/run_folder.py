@@ -9,36 +9,17 @@ import socket
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING
 
 from perilune.leases import FileLock, Lease
 from perilune_core.errors import BadInput, RunFailed
+from perilune_core.files import Record, locate, names_in, read_whole, write_whole
 from perilune_core.machine import state_folder
 
 if TYPE_CHECKING:
     from perilune_core.weights import Snapshot
 
-Record = dict[str, Any]
 _IN_EVERY_EVALUATION = ("env_steps", "seconds", "return_mean")
-
-
-def locate(path: str | os.PathLike[str]) -> Path:
-    """A path on disk, or one with the same methods for an fsspec URL."""
-    text = str(path).removeprefix("file://")
-    if "://" not in text:
-        return Path(text).expanduser()
-    from upath import UPath
-
-    try:
-        located = UPath(text.rstrip("/"), use_listings_cache=False)
-        located.fs.exists(located.path)
-        with contextlib.suppress(FileNotFoundError):
-            located.fs.ls(located.path)  # `exists` takes some refusals for absence
-    except ImportError as error:
-        raise BadInput(f"{text} needs a package, for S3 the `s3` extra: {error}") from error
-    except Exception as error:  # each store's library has its own
-        raise BadInput(f"cannot reach {text}: {error}. Check the URL and credentials.") from error
-    return cast(Path, located)
 
 
 class RunFolder:
@@ -63,7 +44,7 @@ class RunFolder:
     @classmethod
     def existing(cls, path: str | os.PathLike[str]) -> "RunFolder":
         folder = cls(path)
-        if not folder.config.is_file():
+        if not folder.config.exists():
             raise BadInput(f"{path} is not a run folder: give the folder that `train` printed")
         return folder
 
@@ -103,7 +84,10 @@ class RunFolder:
 
     def append(self, path: Path, data: bytes, limit: float = float("inf")) -> None:
         with self._changing():
-            if not path.exists() or path.stat().st_size < limit:
+            if self._lease:  # some stores take appending for overwriting
+                if len(before := read_whole(path, missing=b"")) < limit:
+                    path.write_bytes(before + data)
+            elif not path.exists() or path.stat().st_size < limit:
                 with path.open("ab") as file:
                     file.write(data)
 
@@ -142,8 +126,8 @@ class RunFolder:
         return Snapshot.read(self.policy_path(checkpoint))
 
     def snapshot_steps(self) -> list[int]:
-        paths = self.snapshots.glob("*.safetensors")
-        return sorted(int(path.stem) for path in paths if path.stem.isdigit())
+        stems = (name.removesuffix(".safetensors") for name in names_in(self.snapshots))
+        return sorted(int(stem) for stem in stems if stem.isdecimal())
 
     def rivals(self, env_steps: int) -> list["Snapshot"]:
         """Earlier snapshots with a rating, and their evaluations: the newest and the middle one."""
@@ -158,52 +142,10 @@ class RunFolder:
 
     def read_evaluations(self) -> list[Record]:
         """A line that is damaged, as by a crash in the middle of it, is left out."""
-        text = self.evaluations.read_bytes() if self.evaluations.exists() else b""
         lines = []
-        for line in text.splitlines():
+        for line in read_whole(self.evaluations, missing=b"").splitlines():
             with contextlib.suppress(ValueError, TypeError, KeyError):
                 record = json.loads(line)
                 if all(math.isfinite(record[key]) for key in _IN_EVERY_EVALUATION):
                     lines.append(record)
         return lines
-
-
-def read_json(path: Path) -> Record:
-    try:
-        record: Record = json.loads(path.read_bytes()) if path.exists() else {}
-    except (OSError, ValueError) as error:
-        raise BadInput(f"{path} is damaged: {error}") from error
-    if not isinstance(record, dict):
-        raise BadInput(f"{path} is damaged: it is not a JSON object")
-    return record
-
-
-def save_as(path: Path, data: bytes) -> None:
-    """For a file that a user has asked for."""
-    try:
-        write_whole(path, data)
-    except OSError as error:
-        raise BadInput(f"cannot write {path}: {error.strerror}") from error
-
-
-def as_json(record: Record) -> bytes:
-    return json.dumps(record, indent=2).encode() + b"\n"
-
-
-def write_whole(path: Path, data: bytes) -> None:
-    """After a crash or a power cut the file is either as it was or all of `data`."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)

@@ -5,8 +5,9 @@ from collections import deque
 from dataclasses import replace
 
 from perilune.ledger import Ledger
-from perilune.run_folder import Record, RunFolder
+from perilune.run_folder import RunFolder
 from perilune_core.errors import BadInput
+from perilune_core.files import Record
 from perilune_core.weights import Snapshot
 
 # With this many waiting, and skipping off, the learner is held back.

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from perilune.run_folder import Record
+from perilune_core.files import Record
 
 
 class Listener:

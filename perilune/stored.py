@@ -5,8 +5,9 @@ import sys
 
 from perilune import config, layers, registry
 from perilune.layers import Layer
-from perilune.run_folder import RunFolder, read_json
+from perilune.run_folder import RunFolder
 from perilune_core.errors import BadInput
+from perilune_core.files import read_json
 from perilune_core.settings import RunSettings, code_in
 from perilune_core.spaces import Spaces
 from perilune_core.weights import FORMAT_VERSION, check_format

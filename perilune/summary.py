@@ -6,8 +6,9 @@ from functools import cache
 
 from perilune import __version__
 from perilune.ledger import Ledger
-from perilune.run_folder import RunFolder, as_json
+from perilune.run_folder import RunFolder
 from perilune_core import machine
+from perilune_core.files import as_json
 from perilune_core.weights import FORMAT_VERSION
 
 

@@ -15,13 +15,14 @@ from perilune.ledger import Ledger
 from perilune.prefill import prefill_rows
 from perilune.progress import Display
 from perilune.replay_site import ReplaySite
-from perilune.run_folder import Record, RunFolder
+from perilune.run_folder import RunFolder
 from perilune.runtimes.hosting import Runtime
 from perilune.saver import Saver
 from perilune.scoreboard import Scoreboard
 from perilune.summary import write_summary
 from perilune.workforce import Workforce, allowed_growth
 from perilune_core.errors import RunFailed
+from perilune_core.files import Record
 from perilune_core.reports import LearnerReport, LearnerState, Role
 from perilune_core.seeds import SELECTION_SEEDS
 from perilune_core.spaces import Spaces
@@ -221,7 +222,7 @@ class Supervisor:
 
     def _note_fault(self, member: Member, fault: Fault) -> None:
         self._ledger.totals.restarts[member.role] += 1
-        what = f"{member.name} {'raised ' * bool(fault.traceback)}{fault.summary}"
+        what = f"{member.name} {'raised ' * (fault.cause == 'raised')}{fault.summary}"
         self._display.warn(f"{what.splitlines()[0]}. Starting it again.")
         entry = f"{datetime.now():%F %T} {what}\n{fault.traceback}".encode(errors="replace")
         self._folder.append(self._folder.faults, entry, MAX_FAULT_LOG_BYTES)

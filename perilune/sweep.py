@@ -16,11 +16,12 @@ from perilune import config, layers
 from perilune.launch import Session
 from perilune.layers import Layer
 from perilune.results.report import rendered
-from perilune.run_folder import RunFolder, read_json
+from perilune.run_folder import RunFolder
 from perilune.runtimes.cluster import runs_that_fit
 from perilune.stopping import StopRequests
 from perilune_core import machine
 from perilune_core.errors import BadInput, RunFailed
+from perilune_core.files import read_json
 from perilune_core.settings import RunSettings
 from perilune_core.spaces import Spaces
 from replay_server.table import needed_bytes
@@ -197,7 +198,8 @@ def _room(cells: list[_Cell], session: Session) -> int:
         for s, spaces in ((cell.settings, cell.spaces) for cell in cells)
     )
     if session.joins_cluster:
-        by_cores, each = runs_that_fit(session.address, workers), _RUN_BYTES + table
+        takes_gpu = any(cell.settings.learner.device != "cpu" for cell in cells)
+        by_cores, each = runs_that_fit(session.address, workers, takes_gpu), _RUN_BYTES + table
     else:
         by_cores, each = machine.cores() // workers, _RUN_BYTES + table + workers * _WORKER_BYTES
     return max(1, min(by_cores, int(0.9 * machine.memory_bytes() / each)))

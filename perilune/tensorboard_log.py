@@ -5,8 +5,9 @@ import time
 from typing import Any
 
 from perilune.ledger import Ledger
-from perilune.run_folder import Record, RunFolder
+from perilune.run_folder import RunFolder
 from perilune_core.extras import require
+from perilune_core.files import Record
 
 
 class TensorBoardLog:

@@ -1,5 +1,6 @@
 """Making a Gymnasium environment from its settings, and reading what it returns."""
 
+import copy
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +14,7 @@ from perilune_core.layout import MASK_KEY, Layout
 from perilune_core.settings import EnvSettings
 
 Env = gym.Env[Any, Any]
+_REMEMBERING = ("FrameStackObservation", "DelayObservation")
 
 
 def make_env(settings: EnvSettings) -> Env:
@@ -24,10 +26,17 @@ def make_env(settings: EnvSettings) -> Env:
             user_code.import_source(source)
         env = gym.make(settings.id, **{"disable_env_checker": True, **settings.kwargs})
     for wrapper in settings.wrappers:
-        env = _wrapper(wrapper.name)(env, **wrapper.kwargs)
+        env = _wrapped(env, _wrapper(wrapper.name), **wrapper.kwargs)
     if settings.frame_stack > 1:
-        env = gym.wrappers.FrameStackObservation(env, settings.frame_stack)
+        env = _wrapped(env, gym.wrappers.FrameStackObservation, stack_size=settings.frame_stack)
     return env
+
+
+def _wrapped(inner: Env, wrapper: Any, /, **kwargs: Any) -> Env:
+    """Some keep past observations by reference, and an environment may write over its own."""
+    if getattr(wrapper, "__name__", "") in _REMEMBERING:
+        inner = gym.wrappers.TransformObservation(inner, copy.deepcopy, inner.observation_space)
+    return wrapper(inner, **kwargs)
 
 
 def _wrapper(name: str) -> Any:

@@ -10,6 +10,7 @@ import safetensors.numpy
 
 from perilune_core.arrays import Arrays
 from perilune_core.errors import BadInput
+from perilune_core.files import read_whole
 
 FORMAT_VERSION = 2
 
@@ -44,7 +45,7 @@ class Snapshot:
     @classmethod
     def read(cls, path: Path) -> "Snapshot":
         try:
-            data = path.read_bytes()
+            data = read_whole(path)
             arrays = safetensors.numpy.load(data)  # which does not give the header's metadata
             header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
             facts = json.loads(header["__metadata__"]["perilune"])

@@ -18,8 +18,9 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from prometheus_client.parser import text_string_to_metric_families
 
 from perilune import api, config, control, layers, registry
-from perilune.run_folder import RunFolder, read_json
+from perilune.run_folder import RunFolder
 from perilune_core.arrays import Column, under
+from perilune_core.files import read_json
 from perilune_core.normalizer import Normalizer
 from perilune_core.weights import Weights
 from replay_server import wire

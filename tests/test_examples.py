@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import perilune
-from perilune.run_folder import read_json
+from perilune_core.files import read_json
 from replay_server.stubs import replay_pb2
 from tests import support
 from tests.spaces import Masked

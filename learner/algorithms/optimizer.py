@@ -29,6 +29,8 @@ class Adam(nn.Module):
         super().__init__()
         # In a list, so that they are not registered twice.
         self._moved = [parameters] if isinstance(parameters, Tensor) else list(parameters)
+        for each in self._moved:  # the fused kernel walks memory, whatever the strides
+            each.data = each.data.contiguous()
         self._rate_scale, self._max_norm = rate_scale, max_norm
         for name in ("mean", "square"):
             self.register_buffer(name, torch.zeros(sum(each.numel() for each in self._moved)))

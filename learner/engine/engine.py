@@ -50,7 +50,7 @@ class Engine:
         batch_size: int,
         encoding: Encoding | None = None,
     ) -> None:
-        gpu = settings.device == "cuda" or (settings.device == "auto" and torch.cuda.is_available())
+        gpu = settings.device == "cuda" or (settings.device == "auto" and _has_usable_gpu())
         self.device = torch.device("cuda" if gpu else "cpu")
         self.encoding = encoding
         if encoding:
@@ -224,3 +224,11 @@ class Engine:
         self._turn = int(state["phase"])
         for dormancy in self._dormancies:
             dormancy.choose()
+
+
+def _has_usable_gpu() -> bool:
+    """torch also counts a card that its build has no kernels for."""
+    try:
+        return torch.cuda.is_available() and bool(torch.ones(1, device="cuda").add(1).item())
+    except RuntimeError:
+        return False

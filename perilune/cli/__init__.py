@@ -39,6 +39,6 @@ def perilune(
 def main() -> None:
     try:
         app(prog_name="perilune")
-    except (BadInput, RunFailed) as error:
+    except (BadInput, RunFailed, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, BadInput) else 1)

@@ -11,10 +11,11 @@ import numpy as np
 
 from perilune import __version__, layers
 from perilune.results.onnx_graph import input_dtype, input_name, model_of
-from perilune.run_folder import RunFolder, save_as
+from perilune.run_folder import RunFolder
 from perilune_core.arrays import Array, Arrays
 from perilune_core.errors import BadInput, RunFailed
 from perilune_core.extras import require
+from perilune_core.files import save_as
 from perilune_core.layout import MASK_KEY, Layout, nested
 from perilune_core.policy import Policy
 from perilune_core.spaces import ContinuousActions

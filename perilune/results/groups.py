@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
-from perilune.run_folder import Record
+from perilune_core.files import Record
 
 # These do not tell one experiment from another.
 _INCIDENTAL = ("seed", "metrics.", "checkpoint.", "replay.host", "replay.port", "replay.token_file")

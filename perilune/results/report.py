@@ -11,8 +11,9 @@ import numpy as np
 from perilune import layers
 from perilune.results import pages
 from perilune.results.groups import RunView
-from perilune.run_folder import Record, RunFolder, locate, read_json, save_as
+from perilune.run_folder import RunFolder
 from perilune_core.errors import BadInput
+from perilune_core.files import Record, locate, read_json, read_whole, save_as
 
 T = TypeVar("T")
 _MARKS = ("config.yaml", "summary.json", "evaluations.jsonl")
@@ -61,8 +62,7 @@ def _read(folder: RunFolder, name: str, threshold: float | None, problems: list[
     if not settings:
         problems.append(f"the settings of {name} are unknown")
     settings |= {"algorithm.name": str(settings.get("algorithm.name", "unknown"))}
-    log = folder.evaluations
-    written = tried(log.read_bytes, b"").count(b"\n") if log.exists() else 0
+    written = tried(lambda: read_whole(folder.evaluations, missing=b""), b"").count(b"\n")
     status: Record = tried(lambda: read_json(folder.summary), {})
     lines: list[Record] = tried(folder.read_evaluations, [])
     if status.get("status") == "running" and not (folder.is_live() or folder.other_holder()):

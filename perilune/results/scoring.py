@@ -6,11 +6,12 @@ from perilune import roles
 from perilune.layers import Layer
 from perilune.progress import describe
 from perilune.results.confidence import margin
-from perilune.run_folder import Record, RunFolder, read_json
+from perilune.run_folder import RunFolder
 from perilune.scoreboard import MILESTONES
 from perilune.stored import open_settings
 from perilune_core.arrays import within
 from perilune_core.errors import BadInput
+from perilune_core.files import Record, read_json
 from perilune_core.layout import Layout
 from perilune_core.seeds import HELD_OUT_SEEDS
 from perilune_core.settings import RunSettings

@@ -16,10 +16,11 @@ from perilune import roles
 from perilune.layers import Layer
 from perilune.results import scoring
 from perilune.results.panels import Clip, Sheet
-from perilune.run_folder import RunFolder, save_as
+from perilune.run_folder import RunFolder
 from perilune_core.environments import Env
 from perilune_core.errors import BadInput
 from perilune_core.extras import require
+from perilune_core.files import save_as
 from perilune_core.seeds import HELD_OUT_SEEDS
 from perilune_core.settings import RunSettings
 from perilune_core.spaces import Moves, Spaces

@@ -148,13 +148,14 @@ def cluster(address: str | None, settings: RunSettings) -> Iterator[ClusterRunti
         yield runtime
 
 
-def runs_that_fit(address: str | None, workers: int) -> int:
+def runs_that_fit(address: str | None, workers: int, takes_gpu: bool) -> int:
     """Each run keeps its services on this node, and its workers anywhere."""
     with _joined(address) as ray:
         home = ray.get_runtime_context().get_node_id()
         [here] = (node["Resources"].get("CPU", 0) for node in ray.nodes() if node["NodeID"] == home)
-        free = ray.available_resources().get("CPU", 0)
-    return int(min(here // SERVICE_CPUS, free // (SERVICE_CPUS + workers)))
+        free, total = ray.available_resources(), ray.cluster_resources()
+    limits = [here // SERVICE_CPUS, free.get("CPU", 0) // (SERVICE_CPUS + workers)]
+    return int(min(limits + [free.get("GPU", 0)] * (takes_gpu and "GPU" in total)))
 
 
 @contextlib.contextmanager

@@ -72,7 +72,7 @@ class Host:
 
 class Process(Protocol):
     def call(self, method: str, *arguments: Any) -> Future[Any]:
-        """Calls run in order. A future raises only if the process has died."""
+        """Calls run in order. A future raises only if the process has died, or Ray has failed."""
 
     def kill(self, identity: Identity | None) -> None: ...
 

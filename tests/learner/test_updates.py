@@ -7,6 +7,7 @@ from torch.nn.utils import parameters_to_vector
 
 from learner.algorithms.algorithm import Transitions
 from learner.algorithms.dqn import Dqn
+from learner.algorithms.optimizer import Adam
 from learner.algorithms.sac import Sac
 from learner.algorithms.td3 import Td3
 from learner.engine.engine import Engine
@@ -191,3 +192,12 @@ def test_the_tape_makes_an_overwritten_constant_again():
 def test_the_tape_refuses_a_value_read_into_python():
     with pytest.raises(RuntimeError, match="cannot be captured"):
         Tape(lambda: torch.ones(1).item())
+
+
+def test_adam_moves_each_weight_by_its_own_gradient_whatever_its_memory_layout():
+    layer = torch.nn.Conv2d(3, 4, 2).to(memory_format=torch.channels_last)
+    optimizer, slope = Adam(layer.parameters()), torch.randn(4, 3, 2, 2)
+    before = layer.weight.detach().clone()
+    optimizer.set_rate(0.1)
+    optimizer.minimize((layer.weight * slope).sum())
+    assert ((before - layer.weight).sign() == slope.sign()).all()

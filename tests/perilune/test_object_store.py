@@ -10,10 +10,21 @@ import s3fs
 
 import perilune as api
 from perilune import leases
+from perilune.checkpoints import Checkpoints
 from perilune.run_folder import RunFolder
 from perilune.runtimes import janitor
 from perilune_core.errors import BadInput, RunFailed
-from tests.support import PERILUNE, LiveRun, free_port, perilune, toy_command, wait_for
+from perilune_core.files import names_in
+from tests.support import (
+    PERILUNE,
+    TOYS,
+    LiveRun,
+    free_port,
+    perilune,
+    quick_run,
+    toy_command,
+    wait_for,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -49,7 +60,7 @@ def bucket(tmp_path_factory):
 
 
 def test_a_run_survives_the_loss_of_its_machine(bucket, tmp_path):
-    url = f"{bucket}/my run"
+    url = f"{bucket}/my run[1]"
     command = [PERILUNE, *toy_command("Homing", url, "steps=1e9", "checkpoint.every_seconds=1")]
     run = LiveRun(url, [*command, "--local"], log=tmp_path / "log")
     try:
@@ -65,7 +76,7 @@ def test_a_run_survives_the_loss_of_its_machine(bucket, tmp_path):
     assert "restored step" in resumed and f"finished at {steps:,} steps" in resumed
     logged = [line["env_steps"] for line in run.folder.read_evaluations()]
     assert logged == sorted(set(logged)) and logged[0] == 1000 and logged[-1] == steps
-    assert len(list(run.folder.checkpoints.glob("last/manifest.*"))) <= 2
+    assert sum("manifest" in name for name in names_in(run.folder.checkpoints / "last")) in (1, 2)
     assert json.loads(perilune("status", url, "--json").stdout)["status"] == "finished"
     assert json.loads(perilune("eval", url, "--trust", "--json").stdout)["return_mean"] > -2
     assert api.load_policy(url).act([1.0]) < 0
@@ -91,3 +102,20 @@ def test_wrong_credentials_and_a_wrong_scheme_are_named(bucket):
     assert "credentials" in done.stderr and "Traceback" not in done.stderr
     with pytest.raises(BadInput, match="cannot reach"):
         RunFolder("s4://runs/typo")
+
+
+@pytest.mark.parametrize("call", ["ls", "cat_file"])
+def test_a_request_that_fails_is_not_taken_for_a_missing_checkpoint(bucket, monkeypatch, call):
+    url = f"{bucket}/flaky-{call}"
+    quick_run(f"{TOYS}:Homing", url, 300)
+    folder = RunFolder(url)
+    store, real = Checkpoints(folder), getattr(folder.path.fs, call)
+
+    def failing(path, **options):
+        if "manifest" not in path:
+            raise OSError("slow down")
+        return real(path, **options)
+
+    monkeypatch.setattr(folder.path.fs, call, failing)
+    with pytest.raises(OSError, match="slow down"):
+        store.open(pytest.fail)

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from perilune import control
-from perilune.run_folder import read_json
+from perilune_core.files import read_json
 from replay_server.rpc import Channel, Endpoint, Refused
 from replay_server.stubs import control_pb2
 from tests.support import (

@@ -9,7 +9,8 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from perilune.results.report import report
-from perilune.run_folder import RunFolder, read_json
+from perilune.run_folder import RunFolder
+from perilune_core.files import read_json
 from tests.support import perilune, toy_command
 
 MARKUP = "<img src=x onerror=alert(1)><b>&amp;{{7*7}}'\"<!--"

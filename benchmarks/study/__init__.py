@@ -1,0 +1,1 @@
+"""The reference study, and its page."""
