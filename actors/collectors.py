@@ -55,7 +55,7 @@ class TransitionCollector:
     ) -> None:
         self._algorithm, self._spaces, self._rng = settings.algorithm, spaces, rng
         exploration, workers = settings.algorithm.exploration, settings.workers
-        self.pool = EnvironmentPool(settings.env, spaces, rng)
+        self.pool = EnvironmentPool(settings, spaces, rng)
         self._exploration = KINDS[exploration.kind](workers.envs, rng)
         self._settings, self._index = settings, index
         self._weights: Weights | None = None
@@ -96,8 +96,7 @@ class TransitionCollector:
         order = steps["env"].argsort(kind="stable")
         ended, newest = steps["ended"][order], np.diff(steps["env"][order], append=-1) != 0
 
-        n, clip = self._algorithm.n_step, self._algorithm.reward_clip or np.inf
-        reward = steps["reward"][order].astype(np.float64).clip(-clip, clip)
+        n, reward = self._algorithm.n_step, steps["reward"][order].astype(np.float64)
         discount = np.where(steps["terminated"][order], 0.0, self._algorithm.gamma)
         reward, discount, end = n_step_windows(reward, discount, ended | newest, n)
         complete = final | ended[end] | (end - np.arange(len(end)) == n - 1)

@@ -5,14 +5,14 @@ import numpy as np
 from perilune_core.arrays import Array, Arrays, concatenate, row_count
 from perilune_core.environments import Env, make_env, observe
 from perilune_core.seeds import TRAINING_SEEDS
-from perilune_core.settings import EnvSettings
+from perilune_core.settings import RunSettings
 from perilune_core.spaces import Spaces
 
 
 class EnvironmentPool:
     """Unlike a Gymnasium vector environment, it can step just a few, and a reset is no step."""
 
-    def __init__(self, settings: EnvSettings, spaces: Spaces, rng: np.random.Generator) -> None:
+    def __init__(self, settings: RunSettings, spaces: Spaces, rng: np.random.Generator) -> None:
         self._settings, self._spaces, self._rng = settings, spaces, rng
         self._envs: list[Env] = []
         self.observations = spaces.layout.empty(0)
@@ -25,7 +25,7 @@ class EnvironmentPool:
         self.starts = np.append(self.starts, np.ones(row_count(added), bool))
         seeds = self._rng.integers(TRAINING_SEEDS.start, TRAINING_SEEDS.stop, row_count(added))
         for index, seed in enumerate(seeds.tolist(), first):
-            self._envs.append(make_env(self._settings))
+            self._envs.append(make_env(self._settings.env))
             self.reset(index, seed)
 
     def rows(self, which: Array | slice) -> Arrays:
@@ -52,6 +52,8 @@ class EnvironmentPool:
                 resets.append(index)
         require_finite("observation", reached.get("observation", 0))
         require_finite("reward", rewards)
+        if clip := self._settings.algorithm.reward_clip:
+            rewards = rewards.clip(-clip, clip)
         steps = {
             "env": slots,
             "action": actions,

@@ -23,7 +23,7 @@ class PerturbationCollector:
         assert isinstance(settings.algorithm, EsSettings)
         self._settings, self._algorithm, self._rng = settings, settings.algorithm, rng
         self._schema = settings.algorithm.columns(spaces)
-        self.pool = EnvironmentPool(settings.env, spaces, rng)
+        self.pool = EnvironmentPool(settings, spaces, rng)
         self._whole = WholeEpisodes(self.pool, 2, rng)
         slots = settings.workers.envs
         self._current = {n: np.zeros((slots, *c.shape), c.dtype) for n, c in self._schema.items()}
@@ -61,8 +61,7 @@ class PerturbationCollector:
         output = self._network(inputs.features[:, None])[:, 0]
         steps = self.pool.step(self._policy.choice(output, inputs.mask), which, reset=False)
 
-        clip = self._algorithm.reward_clip
-        current["return"][which] += steps["reward"].clip(-clip, clip) if clip else steps["reward"]
+        current["return"][which] += steps["reward"]
         self._ages[which] += 1
         if "observation" in current:  # each of an episode's steps is equally likely to stay
             drawn = self._rng.random(len(which)) * self._ages[which] < 1

@@ -22,6 +22,8 @@ EPISODES, SECONDS, SEEDED_STEPS = 10, 3.0, 20
 
 @dataclass
 class Findings:
+    observations: str = ""  # the spaces, as Gymnasium prints them
+    actions: str = ""
     steps: int = 0
     step_seconds: float = 0.0  # resets included
     terminated: int = 0
@@ -42,6 +44,7 @@ def inspect(settings: EnvSettings, spaces: Spaces) -> Generator[None, None, Find
     found.varies = not data_equivalence(openings[0], openings[1], exact=True)
     deadline = time.monotonic() + SECONDS
     with contextlib.closing(make_env(settings)) as env:
+        found.observations, found.actions = map(_brief, (env.observation_space, env.action_space))
         while len(found.returns) < EPISODES and time.monotonic() < deadline:
             yield from _episode(env, spaces, len(found.returns), found, deadline=deadline)
     return found
@@ -63,7 +66,7 @@ def _episode(
         require_finite("observation", rows.get("observation", 0))
         with warnings.catch_warnings(action="ignore"):
             if not found.outside_space and observation not in env.observation_space:
-                found.outside_space = " ".join(repr(observation).split())[:200]
+                found.outside_space = _brief(observation)
         seen += [copy.deepcopy((observation, reward))] if kept else []
         if terminated or truncated:
             found.terminated += bool(terminated)
@@ -77,3 +80,7 @@ def _episode(
         observation, value, terminated, truncated, info = env.step(action)
         require_finite("reward", reward := np.asarray(value, float).item())
         found.steps, total = found.steps + 1, total + reward
+
+
+def _brief(value: object) -> str:
+    return " ".join(repr(value).split())[:200]

@@ -22,7 +22,7 @@ class RolloutCollector:
         self, settings: RunSettings, spaces: Spaces, index: int, rng: np.random.Generator
     ) -> None:
         self._settings, self._rng, self._schema = settings, rng, step_columns(spaces)
-        self.pool = EnvironmentPool(settings.env, spaces, rng)
+        self.pool = EnvironmentPool(settings, spaces, rng)
         rounds = settings.algorithm.rounds()
         assert rounds
         self._whole = WholeEpisodes(self.pool, rounds.episodes, rng) if rounds.episodes else None
@@ -49,8 +49,6 @@ class RolloutCollector:
             which = self._whole.flying
         actions, log_densities = self._policy.sample(self._policy.read(pool.rows(which)), self._rng)
         steps = pool.step(self._policy.within_bounds(actions), which, reset=not self._whole)
-        if clip := algorithm.reward_clip:
-            steps["reward"] = steps["reward"].clip(-clip, clip)
         running = algorithm.gamma * self._returns[which] + steps["reward"]
         self._returns[which] = running * ~steps["ended"]
         steps |= {"action": actions, "log_density": log_densities, "running_return": running}

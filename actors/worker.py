@@ -36,7 +36,7 @@ def chunk_steps(settings: RunSettings, spaces: Spaces, workers: int = 1) -> int:
     if replay.updates_per_step and not rounds:
         block = updates_per_block(replay.max_policy_lag) / replay.updates_per_step
         steps = min(steps, math.ceil(block * min(1, 2 / workers)))
-    fitting = min(steps, wire.rows_per_call(spaces.transition_schema()))
+    fitting = min(steps, wire.rows_per_call(settings.algorithm.columns(spaces)))
     return max(fitting, settings.envs_per_worker(workers))
 
 

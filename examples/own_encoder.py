@@ -1,6 +1,6 @@
 """An encoder that embeds each part of a Dict observation, and adds the embeddings up.
 
-perilune train --env examples/own_environment.py:Thermostat --steps 10000 \
+perilune train --env examples/own_environment.py:thermostat --steps 10000 \
     --set algorithm.encoder=examples/own_encoder.py:SumOfParts
 """
 

@@ -70,7 +70,7 @@ class Feed:
     ) -> None:
         self._settings, self._spaces, self._engine, self._reader = settings, spaces, engine, reader
         # One-hot categories make a row larger here than on the wire.
-        each = max(wire.row_bytes(spaces.transition_schema()), 8 * spaces.layout.flat_size)
+        each = max(wire.row_bytes(settings.algorithm.columns(spaces)), 8 * spaces.layout.flat_size)
         fitting = wire.CALL_BYTES // each // settings.algorithm.batch_size
         self._batches = max(1, min(updates_per_block(settings.replay.max_policy_lag), fitting))
 

@@ -57,7 +57,9 @@ class Learner:
                 encoding = Encoding(encoder, chosen.encoder_learning_rate / chosen.learning_rate)
                 spaces = replace(spaces, encoded_size=encoder.size)
             algorithm = make_algorithm(chosen, spaces)
-        self._engine = Engine(algorithm, settings.learner, chosen.batch_size, encoding)
+        local = isinstance(server, InProcess)  # which must repeat exactly
+        tuning = settings.learner.model_copy(update={"overlap": False} if local else {})
+        self._engine = Engine(algorithm, tuning, chosen.batch_size, encoding)
         scale = settings.algorithm.reward_scale
         scaling = Scaling(Normalizer.fixed(spaces.layout.vector), 0.0 if scale == "auto" else scale)
         if start.arrays:
@@ -66,8 +68,6 @@ class Learner:
 
         self._connection = connect(server)
         self._feed = feed(settings, spaces, self._engine, Reader(self._connection, incarnation))
-        local = isinstance(server, InProcess)
-        self._engine.overlaps &= not local  # which must repeat exactly
         self._prefetcher = background(inline=local or not feed.prefetches)
         # The thread count sets the order of sums, so a run that must repeat exactly leaves it be.
         self._governor = ThreadGovernor(

@@ -72,11 +72,7 @@ def train(
     """
     session = Session(local, address, time.monotonic(), on_evaluation, quiet)
     flags = {"env": env, "algorithm": algorithm, "steps": steps, "workers": workers, "seed": seed}
-    more = {
-        "stop_at_return": stop_at_return,
-        "learner.device": device,
-        "metrics.port": metrics_port,
-    }
+    more = {"stop_at_return": stop_at_return, "device": device, "metrics_port": metrics_port}
     file = layers.from_file(Path(config)) if config else {}
     resolved, spaces = resolve(preset, file, _changes(flags | more, settings))
     folder = RunFolder(out or launch.default_folder(resolved))
@@ -85,7 +81,7 @@ def train(
 
 
 def resume(
-    run: Location,
+    run: Location | Run,
     *,
     env: Code | None = None,
     algorithm: Code | None = None,
@@ -101,7 +97,7 @@ def resume(
     """As `perilune resume`. What was given as a class or a function must be given again."""
     session = Session(local, address, time.monotonic(), on_evaluation, quiet)
     flags = {"env": env, "algorithm": algorithm, "steps": steps, "workers": workers}
-    folder = RunFolder.existing(run)
+    folder = RunFolder.existing(run.path if isinstance(run, Run) else run)
     with threadpool_limits():
         return _ended(folder, resume_folder(folder, _changes(flags, settings), trust, session))
 
@@ -117,12 +113,10 @@ def _ended(folder: RunFolder, ending: launch.Ending) -> Run:
 def _changes(flags: dict[str, Any], settings: Mapping[str, Any] | None) -> Layer:
     if hasattr(env := flags["env"], "step") and not isinstance(env, type):
         raise BadInput("every worker makes its own environment: give a function that returns one")
-    given = {key: value for key, value in flags.items() if value is not None}
     user_code.start_afresh()
     names: dict[str, Any] = {}
-    return layers.merge(
-        *(layers.from_keys(_named(each, names)) for each in (given, settings or {}))
-    )
+    given = layers.from_flags(_named(flags, names))
+    return layers.merge(given, layers.from_keys(_named(settings or {}, names)))
 
 
 def _named(value: Any, names: dict[str, Any]) -> Any:

@@ -16,7 +16,7 @@ from perilune_core import machine
 from perilune_core.errors import BadInput, RunFailed
 from perilune_core.settings import RunSettings
 from perilune_core.spaces import Moves, Spaces
-from replay_server.table import needed_bytes
+from replay_server.memory import needed_bytes, usable_bytes
 
 # A worker's own time for each step, beside the environment's, with a small policy.
 _WORKER_SECONDS = 30e-6
@@ -33,13 +33,12 @@ def check(
     def row(name: str, text: str) -> None:
         say(f"{name:14}{text}")
 
-    observations, _, actions = spaces.describe().rpartition(", actions ")
     row("environment", settings.env.id)
-    row("observations", observations)
-    row("actions", f"{spaces.actions.kind} {actions[:200]}")
     with runtime_for(settings, session) as runtime:
         found = _tried(runtime.spawn("worker"), settings, spaces)
 
+    row("observations", found["observations"] + ", with an image" * bool(spaces.layout.images))
+    row("actions", found["actions"] + ", masked" * bool(spaces.layout.mask_from))
     row("values", f"no NaN or infinity in {found['steps']:,} random steps")
     if found["outside_space"]:
         row("warning", f"an observation is outside its space: {found['outside_space']}")
@@ -57,11 +56,11 @@ def check(
     row("step time", f"{step_seconds * 1e3:.3g} ms, {1 / step_seconds:,.0f} steps/s on a worker")
 
     replay, room = settings.replay, machine.memory_bytes()
-    size = needed_bytes(spaces.transition_schema(), replay.capacity, replay.priority_exponent > 0)
-    fits = f"this machine has {room / 1e9:,.1f} GB" + "; lower replay.capacity" * (
-        size > 0.9 * room
-    )
-    buffer = f"{size / 1e9:,.2f} GB for {replay.capacity:,} rows; {fits}"
+    schema, prioritised = spaces.transition_schema(), replay.priority_exponent > 0
+    size = needed_bytes(schema, replay.capacity, prioritised, settings.steps)
+    held = min(replay.capacity, settings.steps) if spaces.layout.images else replay.capacity
+    buffer = f"{size / 1e9:,.2f} GB for {held:,} rows; this machine has {room / 1e9:,.1f} GB"
+    buffer += "; lower replay.capacity" * (size > usable_bytes())
     row("replay memory", "only a round at a time" if settings.algorithm.rounds() else buffer)
     others = [n for n in registry.fitting(spaces) if n != settings.algorithm.name]
     also = f"; {', '.join(others)} would fit too" if others else ""

@@ -43,6 +43,7 @@ class Manifest(BaseModel):
     settings: dict[str, Any]
     spaces: str
     totals: Totals
+    starts: int = 1
     learner: Part
     learner_updates: int
     learner_env_steps: int

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import os
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -23,6 +24,7 @@ from perilune_core.spaces import Spaces
 from perilune_core.user_code import absolute
 
 Model = TypeVar("Model", bound=BaseModel)
+_DATA_FILES = ("prefill", "token_file", "tls_certificate", "tls_key")  # keys of `replay`
 
 
 class _BadSetting(BadInput):
@@ -83,6 +85,9 @@ def anchored(layer: Layer, place: Callable[[str], str] = absolute) -> Layer:
             each | {"name": place(str(each.get("name")))} if isinstance(each, dict) else each
             for each in long_form(layer["env"]["wrappers"])
         ]
+    for key in _DATA_FILES:
+        if isinstance(path := layer.get("replay", {}).get(key), str) and path and "://" not in path:
+            changes[f"replay.{key}"] = os.path.abspath(os.path.expanduser(path))
     return layers.merge(layer, layers.from_keys(changes))
 
 

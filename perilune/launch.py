@@ -15,29 +15,24 @@ from perilune.checkpoints import Checkpoints
 from perilune.control import serve_control
 from perilune.discovery import announced
 from perilune.ledger import Ledger, Totals
-from perilune.prefill import prefill_rows
+from perilune.preflight import checked_prefill, require_possible
 from perilune.progress import Display
 from perilune.replay_site import replay_site
 from perilune.run_folder import RunFolder
 from perilune.runtimes.cluster import cluster, has_session
 from perilune.runtimes.embedded import embedded_ray
 from perilune.runtimes.hosting import LocalRuntime, Runtime
-from perilune.shipping import lent_objects
 from perilune.stopping import Listener, StopRequests
 from perilune.summary import write_summary
 from perilune.supervisor import Start, Supervisor
 from perilune.tensorboard_log import TensorBoardLog
 from perilune.web import serve_web
-from perilune_core.arrays import row_count
 from perilune_core.errors import BadInput, RunFailed
 from perilune_core.files import Record, as_json, write_whole
-from perilune_core.reports import LearnerState
 from perilune_core.settings import RunSettings
 from perilune_core.spaces import Spaces
-from replay_server import wire
+from perilune_core.user_code import LENT
 from replay_server.rpc import Endpoint
-from replay_server.stubs import replay_pb2 as pb
-from replay_server.table import require_room
 from replay_server.tokens import Tokens
 
 
@@ -70,8 +65,7 @@ def default_folder(settings: RunSettings) -> str:
 
 def train(settings: RunSettings, spaces: Spaces, folder: RunFolder, session: Session) -> Ending:
     folder.require_unused()
-    counters = pb.TableState(anchor_steps=settings.replay.warmup_steps)
-    start = Start(Checkpoints(folder), LearnerState(), counters, unscored=[])
+    start = Start.fresh(Checkpoints(folder), settings)
     return launch(Ledger(settings, Totals(), session.began), spaces, folder, start, session)
 
 
@@ -81,28 +75,11 @@ def launch(
     """Nothing is written until every check has passed. A resumed run's folder is held already."""
     settings, tokens, stop, local = ledger.settings, Tokens(), StopRequests(), session.local
     ledger.scale(settings.workers.count, settings.workers.auto)
-    if local and (session.address or settings.workers.auto):
-        raise BadInput("--local is one process: give no --address, and a number for --workers")
+    if local and session.address:
+        raise BadInput("--local is one process: give no --address")
     ledger.on_cluster = session.joins_cluster
-    worker_gpu = getattr(settings.algorithm, "worker_gpu", 0)
-    if (settings.learner.device == "cuda" or worker_gpu) and not ledger.on_cluster:
-        _require_gpu()
-    if not local:
-        lent_objects(settings)
-    if not settings.evaluation.episodes and settings.stop_at_return is not None:
-        raise BadInput("--stop-at-return needs evaluations: raise evaluation.episodes")
-    if not settings.workers.count and local:
-        raise BadInput("with no workers, rows come over gRPC: drop --local")
-    if (rounds := settings.algorithm.rounds()) and not rounds.episodes:
-        each = wire.row_bytes(settings.algorithm.columns(spaces))
-        if problem := wire.oversize(each * min(rounds.size, settings.steps)):
-            raise BadInput(problem)
-    imported = (
-        0 if start.checkpoints.newest else sum(map(row_count, prefill_rows(settings, spaces)))
-    )
-    if imported > settings.steps and not settings.replay.address:
-        capacity, prioritised = settings.replay.capacity, settings.replay.priority_exponent > 0
-        require_room(spaces.transition_schema(), capacity, prioritised, imported + settings.steps)
+    require_possible(settings, spaces, local, ledger.on_cluster)
+    imported = 0 if start.checkpoints.newest else checked_prefill(settings, spaces)
     listener = Listener(session.on_evaluation, stop.ask)
     hearers = [TensorBoardLog(folder, ledger).note] if settings.metrics.tensorboard else []
     with contextlib.ExitStack() as stack:
@@ -152,16 +129,7 @@ def launch(
         finally:
             folder.addresses.unlink(missing_ok=True)
             folder.tokens.unlink(missing_ok=True)
-        best = "" if ledger.best_return is None else f", best return {ledger.best_return:.1f}"
-        reached = f"{ledger.totals.env_steps:,} steps after {ledger.seconds:.0f} s"
-        display.say(f"{ledger.status} at {reached}{best}")
-        if ledger.status == "finished" and not ledger.totals.updates:
-            display.warn(
-                "no update was made, so the policy is untrained. Raise --steps past the warm-up, "
-                "and for a board game past the end of the first of its workers.envs games."
-            )
-        command = "eval" if ledger.status == "finished" else "resume"
-        display.say(f"next     perilune {command} {shlex.quote(str(folder.path))}")
+        _say_ending(ledger, folder, display)
     if listener.error:
         raise listener.error
     return Ending(settings, stop.signal)
@@ -175,11 +143,17 @@ def runtime_for(
     return cluster(session.address, settings) if session.joins_cluster else embedded_ray(settings)
 
 
-def _require_gpu() -> None:
-    import torch
-
-    if not torch.cuda.is_available():
-        raise BadInput(
-            "the run asks for a GPU, but torch finds no GPU here: use --device cpu or auto, "
-            "and no algorithm.worker_gpu"
+def _say_ending(ledger: Ledger, folder: RunFolder, display: Display) -> None:
+    best = "" if ledger.best_return is None else f", best return {ledger.best_return:.1f}"
+    reached = f"{ledger.totals.env_steps:,} steps after {ledger.seconds:.0f} s"
+    display.say(f"{ledger.status} at {reached}{best}")
+    if ledger.status == "finished" and not ledger.totals.updates:
+        display.warn(
+            "no update was made, so the policy is untrained. Raise --steps past the warm-up, "
+            "and for a board game past the end of the first of its workers.envs games."
         )
+    command = "eval" if ledger.status == "finished" else "resume"
+    code = ledger.settings.user_code()
+    if not any(name.startswith(LENT) for name in code):  # which no command could load
+        trust = " --trust" * bool(code)
+        display.say(f"next     perilune {command} {shlex.quote(str(folder.path))}{trust}")

@@ -17,6 +17,7 @@ MAX_FILE_BYTES = 1_000_000
 MAX_VALUES = 100_000
 # `env: X` is short for `env: {id: X}`, and so on.
 _SHORTHANDS = {"env": "id", "algorithm": "name"}
+_FLAGS = {"device": "learner.device", "metrics_port": "metrics.port"}
 
 
 class FileLayer(Layer):
@@ -74,6 +75,11 @@ def from_keys(values: dict[str, Any]) -> Layer:
             value = {part: value}
         layers.append(_expanded(value))
     return merge(*layers)
+
+
+def from_flags(flags: dict[str, Any]) -> Layer:
+    """A layer from the options of a command, or of its Python function, that were given."""
+    return from_keys({_FLAGS.get(name, name): v for name, v in flags.items() if v is not None})
 
 
 def merge(*layers: Layer) -> Layer:

@@ -34,7 +34,7 @@ class Totals(BaseModel):
 
 
 class Ledger:
-    """The supervisor's thread writes it; others only read."""
+    """The supervisor's thread writes it. Others only read, or call `scale`."""
 
     def __init__(
         self, settings: RunSettings, totals: Totals, began: float, starts: int = 1

@@ -108,9 +108,11 @@ def describe(line: Record) -> str:
         text += f"  success {line['success_rate']:4.0%}"
     if "elo" in line:
         text = (
-            "Elo {elo:5.0f}  wins {success_rate:4.0%} against random play, "
+            "Elo {elo:z5.0f}  wins {success_rate:4.0%} against random play, "
             "{rollout_win_rate:4.0%} against rollouts  value bias {q_bias_mean:+.2f}"
         ).format(**line)
     elif "q_bias_mean" in line:
         text += f"  Q-bias {line['q_bias_mean']:+.1f}"
+    elif line.get("q_states") == 0:
+        text += "  no Q-bias: leave truncation to the wrapper TimeLimit"
     return text

@@ -15,11 +15,11 @@ from perilune_core.errors import BadInput
 from perilune_core.reports import Role
 from perilune_core.settings import RunSettings
 from perilune_core.spaces import Spaces
-from replay_server import rpc, wire
+from replay_server import rpc
 from replay_server.client import InProcess, connect
+from replay_server.memory import require_room
 from replay_server.replay import Replay
 from replay_server.stubs import replay_pb2 as pb
-from replay_server.table import require_room
 from replay_server.tokens import Tokens, default_token_file
 
 # Long enough for any healthy chunk, short enough that a hung worker hardly holds the learner up.
@@ -43,12 +43,6 @@ def replay_site(
     """
     replay, schema = settings.replay, settings.algorithm.columns(spaces)
     rounds = settings.algorithm.rounds()
-    rows, key = (
-        (rounds.size, "round_steps") if rounds else (settings.algorithm.batch_size, "batch_size")
-    )
-    size = rows * wire.row_bytes(schema)
-    if rows > wire.MAX_ROWS_PER_CALL or size > wire.MAX_REPLY_BYTES:
-        raise BadInput(f"a batch of {size / 1e6:,.0f} MB is too big: lower algorithm.{key}")
     with contextlib.ExitStack() as stack:
         make_server = None
         server: rpc.Endpoint | InProcess
@@ -74,14 +68,16 @@ def replay_site(
             server = rpc.Endpoint(address, tokens.run, tls.certificate if tls else None)
             make_server = partial(roles.replay, host, port, tokens, tls)
 
-        keeper = TableKeeper(connect(server), settings, spaces, 1e9 if local else CREDIT_SECONDS)
+        connection = stack.enter_context(contextlib.closing(connect(server)))
+        keeper = TableKeeper(connection, settings, spaces, 1e9 if local else CREDIT_SECONDS)
         if replay.address:
             try:
                 keeper.create(pb.TableState())
             except (rpc.Unavailable, rpc.Refused) as error:
                 raise BadInput(
                     f"cannot use the replay server at {replay.address}: {error}\n"
-                    "Start one with `perilune replay-server`, or drop replay.address."
+                    "Start one with `perilune replay-server`, or drop replay.address. "
+                    "For one with TLS, set replay.tls_certificate."
                 ) from error
             stack.callback(keeper.drop)
         yield ReplaySite(server, keeper, make_server)

@@ -13,10 +13,8 @@ from perilune.supervisor import Start
 from perilune.table_keeper import table_state
 from perilune_core.errors import BadInput
 from perilune_core.files import read_json
-from perilune_core.reports import LearnerState
 from perilune_core.settings import RunSettings
 from perilune_core.spaces import Spaces
-from replay_server.stubs import replay_pb2 as pb
 
 # The stored networks or rows were made for these, and would be wrong under others.
 FIXED = {
@@ -27,23 +25,18 @@ FIXED = {
             *("name", "hidden", "layer_norm", "twin_critics", "dueling", "initial_temperature"),
             *("image_features", "baseline", "normalize_rewards", "blocks", "channels"),
             *("gamma", "n_step", "reward_scale", "reward_clip", "normalize_observations"),
+            "initial_std",
         )
     ),
 }
 
 
-def resume(
-    folder: RunFolder,
-    changes: Layer,
-    trust: bool,
-    session: Session,
-) -> Ending:
+def resume(folder: RunFolder, changes: Layer, trust: bool, session: Session) -> Ending:
     say: Callable[[str], None] = (lambda _: None) if session.quiet else print
     with folder.held(new=False):
         settings, spaces = open_settings(folder, changes, trust, networked=True)
         summary, store = read_json(folder.summary), Checkpoints(folder)
-        counters = pb.TableState(anchor_steps=settings.replay.warmup_steps)
-        start, totals = Start(store, LearnerState(), counters, []), Totals()
+        start, totals = Start.fresh(store, settings), Totals()
         if manifest := store.open(lambda text: say(f"warning: {text}")):
             counters, totals = table_state(manifest.table), manifest.totals
             totals.env_steps, totals.updates = counters.env_steps, manifest.learner_updates
@@ -66,20 +59,17 @@ def resume(
                 say(f"changed  {key}: {change}")
         else:
             say("the run has no checkpoint, so it starts again from step 0")
-        return launch(
-            Ledger(settings, totals, session.began, starts=summary.get("starts", 1) + 1),
-            spaces,
-            folder,
-            start,
-            session,
-        )
+        # Writers are named after it, and the checkpoint remembers what each name has sent.
+        starts = 1 + max(summary.get("starts", 1), manifest.starts if manifest else 1)
+        ledger = Ledger(settings, totals, session.began, starts)
+        return launch(ledger, spaces, folder, start, session)
 
 
 def _changes(manifest: Manifest, settings: RunSettings, spaces: Spaces) -> dict[str, str]:
     """How the settings differ from the checkpoint's. Refuses what cannot fit."""
     old, new = map(layers.flatten, (upgraded(manifest.settings), settings.model_dump(mode="json")))
-    defaults = layers.flatten(settings.model_dump(exclude_defaults=True))
-    old |= {key: new[key] for key in new.keys() - old.keys() - defaults.keys()}  # added since
+    chosen = layers.flatten(settings.model_dump(exclude_defaults=True))
+    old |= {key: new[key] for key in new.keys() - old.keys() - chosen.keys()}  # added since
     changed = {
         key: f"{old.get(key)} -> {new.get(key)}"
         for key in old | new

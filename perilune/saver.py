@@ -48,6 +48,7 @@ class Saver:
                 settings=self._ledger.settings.model_dump(mode="json"),
                 spaces=self._spaces.describe(),
                 totals=totals,
+                starts=self._ledger.starts,
                 table=self._keeper.save(store),
                 learner=store.put("learner", safetensors.numpy.save(learner.arrays)),
                 learner_updates=learner.updates,

@@ -32,7 +32,8 @@ class Scoreboard:
         ledger.evaluations = lines
         ledger.count_seconds_from(ledger.evaluation.get("seconds", 0.0))
         logged = ledger.evaluation.get("env_steps", -1)
-        self.unscored = deque(snapshot for snapshot in unscored if snapshot.env_steps > logged)
+        waiting = unscored if self._settings.evaluation.episodes else []
+        self.unscored = deque(snapshot for snapshot in waiting if snapshot.env_steps > logged)
         self._offered = self.unscored[-1].env_steps if self.unscored else logged
         self.reached: Snapshot | None = None  # the first to reach stop_at_return
         try:  # it stays even if it is newer than the checkpoint: no better policy is thrown away
@@ -57,8 +58,9 @@ class Scoreboard:
         if not steps:  # untrained, so there is nothing to score
             return
         self.keep_as_last(snapshot)
-        if not self._settings.evaluation.episodes:  # with nothing to choose by, the newest is best
-            self._folder.write(self._folder.policy_path("best"), snapshot.to_bytes())
+        if not self._settings.evaluation.episodes:
+            if not self._best:  # with nothing to choose by, the newest is best
+                self._folder.write(self._folder.policy_path("best"), snapshot.to_bytes())
             return
         while self._settings.evaluation.skip_when_behind and len(self.unscored) > 1:
             self.unscored.pop()

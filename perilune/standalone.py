@@ -41,4 +41,5 @@ def serve(
             f"tokens   {path}\n"
             f"use      perilune train --set replay.address={address}"
             + (f" --set replay.token_file={path}" if token_file else "")
+            + (f" --set replay.tls_certificate={certificate}" if tls else "")
         )

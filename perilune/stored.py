@@ -10,6 +10,7 @@ from perilune_core.errors import BadInput
 from perilune_core.files import read_json
 from perilune_core.settings import RunSettings, code_in
 from perilune_core.spaces import Spaces
+from perilune_core.user_code import LENT
 from perilune_core.weights import FORMAT_VERSION, check_format
 
 # Settings by which a stored run could open a port, or send a token, beyond this machine.
@@ -28,8 +29,13 @@ def open_settings(
         layer = layers.merge(upgraded(config.without_empty_sections(stored)), changes)
         named = layers.flatten(changes)
         for key, names in code_in(layer).items():
-            if not trust and key not in named:
-                flag = "--env" if key == "env.id" else f"--set {key}"
+            flag = "--env" if key == "env.id" else f"--set {key}"
+            if key not in named and any(name.startswith(LENT) for name in names):
+                raise BadInput(
+                    f"this run's {key} was given from Python: give it again, "
+                    f"or name it with {flag} as path/to/file.py:name"
+                )
+            if key not in named and not trust:
                 _confirm(f"this run's {key} is the code {', '.join(map(repr, names))}", flag)
         settings = config.validate(layer)
     values = layers.flatten(settings.model_dump())

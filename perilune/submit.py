@@ -18,6 +18,7 @@ from typing import Any
 import typer
 
 from perilune import config, layers, shipping
+from perilune.cli.options import changes_of
 from perilune.runtimes.jobs import FOLDER, JOBS, MARK, QUERIES, Reply
 from perilune_core import user_code
 from perilune_core.errors import BadInput, RunFailed
@@ -84,8 +85,8 @@ def prepare(arguments: list[str]) -> tuple[list[str], list[Path]]:
 
 def _settings(command: str, given: dict[str, Any]) -> RunSettings:
     """Also imports the user's code, which is how its packages are found."""
-    flags = {key: given[key] for key in ("env", "algorithm", "steps", "workers") if given.get(key)}
-    changes = layers.merge(layers.from_keys(flags), layers.from_overrides(given.get("sets") or []))
+    flags = {key: given.get(key) for key in ("env", "algorithm", "steps", "workers")}
+    changes = changes_of(given.get("sets"), **flags)
     if command == "train":
         file = layers.from_file(Path(given["config"])) if given["config"] else {}
         return config.resolve(given["preset"], file, changes)[0]

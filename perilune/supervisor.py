@@ -25,6 +25,7 @@ from perilune_core.errors import RunFailed
 from perilune_core.files import Record
 from perilune_core.reports import LearnerReport, LearnerState, Role
 from perilune_core.seeds import SELECTION_SEEDS
+from perilune_core.settings import RunSettings
 from perilune_core.spaces import Spaces
 from perilune_core.weights import Snapshot
 from replay_server.rpc import Refused, Unavailable
@@ -48,6 +49,11 @@ class Start:
     learner: LearnerState
     counters: pb.TableState
     unscored: list[Snapshot]
+
+    @classmethod
+    def fresh(cls, checkpoints: Checkpoints, settings: RunSettings) -> "Start":
+        counters = pb.TableState(anchor_steps=settings.replay.warmup_steps)
+        return cls(checkpoints, LearnerState(), counters, [])
 
 
 class Supervisor:
@@ -211,7 +217,11 @@ class Supervisor:
         counters.updates = totals.updates
         store, prefill = self._start.checkpoints, prefill_rows(self._settings, self._spaces)
         stats = self._site.keeper.restore(store, counters, self._display.warn, prefill)
-        if before is not None and not self._settings.algorithm.rounds():
+        if self._settings.algorithm.rounds():
+            return stats
+        if stats.capacity < min(self._settings.replay.capacity, self._settings.steps):
+            self._display.warn_once(f"the replay server keeps only {stats.capacity:,} rows")
+        if before is not None:
             unseen = stats.env_steps - before.env_steps  # taken since the last poll
             lost = max(before.end_id + unseen - stats.end_id, before.rows - stats.rows, 0)
             totals.rows_lost += lost

@@ -5,6 +5,7 @@ import hashlib
 import itertools
 import math
 import re
+import signal
 import subprocess
 import sys
 import tempfile
@@ -24,7 +25,7 @@ from perilune_core.errors import BadInput, RunFailed
 from perilune_core.files import read_json
 from perilune_core.settings import RunSettings
 from perilune_core.spaces import Spaces
-from replay_server.table import needed_bytes
+from replay_server.memory import needed_bytes, usable_bytes
 
 MAX_RUNS = 1000
 # Ray, torch and a run's other processes, and each worker.
@@ -124,7 +125,7 @@ def _run_all(
         for cell in list(running):
             assert cell.process
             if asked > stops:
-                cell.process.terminate()
+                cell.process.send_signal(signal.SIGINT if stops else signal.SIGTERM)
             if (status := cell.process.poll()) is not None:
                 running.remove(cell)
                 failed += (broke := status > 0 or (status < 0 and not stop.count()))
@@ -140,14 +141,9 @@ def _started(cell: _Cell, session: Session, scratch: Path) -> _Cell:
         if not folder.config.exists():  # it was killed as it began
             folder.write(folder.config, plan)
         # Its code is what this command names, so it is trusted.
-        arguments = [
-            "resume",
-            "--trust",
-            "--steps",
-            str(cell.settings.steps),
-            "--",
-            folder.location,
-        ]
+        workers = "auto" if cell.settings.workers.auto else cell.settings.workers.count
+        changes = [f"--steps={cell.settings.steps}", f"--workers={workers}"]
+        arguments = ["resume", "--trust", *changes, "--", folder.location]
     else:
         (file := scratch / f"{folder.name}.yaml").write_bytes(plan)
         arguments = ["train", "--out", folder.location, str(file)]
@@ -202,7 +198,7 @@ def _room(cells: list[_Cell], session: Session) -> int:
         by_cores, each = runs_that_fit(session.address, workers, takes_gpu), _RUN_BYTES + table
     else:
         by_cores, each = machine.cores() // workers, _RUN_BYTES + table + workers * _WORKER_BYTES
-    return max(1, min(by_cores, int(0.9 * machine.memory_bytes() / each)))
+    return max(1, min(by_cores, int(usable_bytes() / each)))
 
 
 def _seeds(text: str) -> list[int]:

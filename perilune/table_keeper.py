@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 import safetensors.numpy
 from google.protobuf import json_format
 
-from perilune.checkpoints import Checkpoints, Part, RowsPart, SavedTable
+from perilune.checkpoints import Checkpoints, Damaged, Part, RowsPart, SavedTable
 from perilune_core.arrays import Arrays, row_count
 from perilune_core.settings import RunSettings
 from perilune_core.spaces import Spaces
@@ -79,7 +79,21 @@ class TableKeeper:
         """
         saved = checkpoints.newest.table if checkpoints.newest else None
         saved = saved or SavedTable(state={}, rows=[], priorities=[])
-        saved.rows = checkpoints.sound_rows(saved.rows, say)
+        try:
+            self._load(checkpoints, saved, counters, prefill)
+        except Damaged:
+            saved.rows = checkpoints.sound_rows(saved.rows, say)
+            self._load(checkpoints, saved, counters, prefill)
+        self.open()
+        return self.stats()
+
+    def _load(
+        self,
+        checkpoints: Checkpoints,
+        saved: SavedTable,
+        counters: pb.TableState,
+        prefill: Iterable[Arrays],
+    ) -> None:
         state = table_state(saved)
         state.first_id = saved.rows[0].first_id if saved.rows else state.end_id
         state.env_steps = max(state.env_steps, counters.env_steps)  # it may follow the last poll
@@ -100,8 +114,6 @@ class TableKeeper:
             rows = pb.Rows()
             wire.put_priorities(rows.priorities, priorities["ids"], priorities["values"])
             self._call("LoadRows", rows)
-        self.open()
-        return self.stats()
 
     def open(self) -> None:
         self._call("OpenTable", self._id)

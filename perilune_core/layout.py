@@ -80,8 +80,8 @@ class Layout:
     mask_size: int = 0
 
     @classmethod
-    def box(cls, shape: tuple[int, ...], dtype: str = "float32") -> "Layout":
-        return cls((Leaf((), shape, dtype),))
+    def box(cls, shape: tuple[int, ...]) -> "Layout":
+        return cls((Leaf((), shape),))
 
     @cached_property
     def is_box(self) -> bool:

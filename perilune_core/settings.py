@@ -12,6 +12,7 @@ from pydantic import (
     Field,
     SerializeAsAny,
     StringConstraints,
+    field_validator,
     model_validator,
 )
 
@@ -141,6 +142,12 @@ class AlgorithmSettings(Section):
     reward_clip: Positive | None = None
     normalize_observations: bool = False
     exploration: ExplorationSettings = ExplorationSettings()
+
+    @field_validator("exploration", mode="before")
+    @classmethod
+    def _over_its_own_default(cls, given: Any) -> Any:
+        default = cls.model_fields["exploration"].default
+        return default.model_dump() | given if isinstance(given, dict) else given
 
     def columns(self, spaces: Spaces) -> Schema:
         """Of the rows that its workers send."""

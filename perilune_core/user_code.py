@@ -70,7 +70,7 @@ def load(reference: str) -> Any:
 
 def import_source(source: str) -> ModuleType:
     if source.endswith(".py"):
-        return _import_file(_here(os.path.abspath(source)))
+        return _import_file(_here(os.path.abspath(os.path.expanduser(source))))
     _make_importable(Path.cwd())
     return importlib.import_module(source)
 

@@ -43,15 +43,18 @@ class Snapshot:
         return safetensors.numpy.save(self.weights.arrays, {"perilune": json.dumps(facts | more)})
 
     @classmethod
+    def from_bytes(cls, data: bytes, source: Path) -> "Snapshot":
+        arrays = safetensors.numpy.load(data)  # which does not give the header's metadata
+        header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
+        facts = json.loads(header["__metadata__"]["perilune"])
+        check_format(facts["format_version"], source)
+        weights = Weights(facts["head"], arrays)
+        return cls(weights, facts["env_steps"], facts["updates"], facts["evaluation"])
+
+    @classmethod
     def read(cls, path: Path) -> "Snapshot":
         try:
-            data = read_whole(path)
-            arrays = safetensors.numpy.load(data)  # which does not give the header's metadata
-            header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
-            facts = json.loads(header["__metadata__"]["perilune"])
-            check_format(facts["format_version"], path)
-            weights = Weights(facts["head"], arrays)
-            return cls(weights, facts["env_steps"], facts["updates"], facts["evaluation"])
+            return cls.from_bytes(read_whole(path), path)
         except (OSError, KeyError, json.JSONDecodeError, safetensors.SafetensorError) as error:
             raise BadInput(f"{path} is not a readable Perilune policy: {error}") from error
 

@@ -15,6 +15,7 @@ from perilune_core.arrays import Arrays, concatenate, row_count
 from replay_server.limiter import Credit
 from replay_server.stubs import replay_pb2 as pb
 
+_UNMEASURED = 1.0  # the pace of the first writer, and of all where paces do not count
 # How much a writer's newest chunk weighs in its pace.
 _PACE_WEIGHT = 0.3
 
@@ -125,12 +126,13 @@ class Queue:
         memory = self.limits.credit_seconds
         self._paces = {name: p for name, p in self._paces.items() if recent - p[1] < memory}
         paces = {name: pace for name, (pace, _) in self._paces.items()}
-        paces.setdefault(writer, sum(paces.values()) / len(paces) if paces else 1.0)
+        paces.setdefault(writer, sum(paces.values()) / len(paces) if paces else _UNMEASURED)
         self._paces.setdefault(writer, (paces[writer], recent))
         return math.ceil(self.limits.round_size * paces[writer] / sum(paces.values()) - 1e-9)
 
     def _note_pace(self, writer: str, share: _Share) -> None:
         now = self._clock()
-        pace = share.work / max(now - share.granted, 1e-6) if self.limits.paced else 1.0
-        known = self._paces.get(writer, (1.0, now))[0]
-        self._paces[writer] = (pace if known == 1 else known + _PACE_WEIGHT * (pace - known), now)
+        pace = share.work / max(now - share.granted, 1e-6) if self.limits.paced else _UNMEASURED
+        known = self._paces.get(writer, (_UNMEASURED, now))[0]
+        smoothed = pace if known == _UNMEASURED else known + _PACE_WEIGHT * (pace - known)
+        self._paces[writer] = (smoothed, now)

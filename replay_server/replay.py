@@ -13,11 +13,12 @@ from perilune_core import seeds
 from perilune_core.errors import BadInput
 from replay_server import wire
 from replay_server.limiter import Limiter
+from replay_server.memory import require_room
 from replay_server.queue import Queue
 from replay_server.rpc import Malformed, Refused
 from replay_server.samplers import Prioritised
 from replay_server.stubs import replay_pb2 as pb
-from replay_server.table import RingTable, check_rows, require_room, unpacked
+from replay_server.table import RingTable, check_rows, unpacked
 
 # A run asks for statistics several times a second. After this long without, its table is free.
 ABANDONED_SECONDS = 15.0
@@ -98,6 +99,7 @@ class Replay:
         return limiter.steps >= limiter.limits.total_steps
 
     def Sample(self, request: pb.SampleRequest) -> pb.SampleReply:
+        self.publish_carried(request)
         if queue := self._queue_for(request):
             rows, env_steps = queue.take()
             if problem := wire.oversize(sum(array.nbytes for array in rows.values())):
@@ -239,13 +241,16 @@ class Replay:
             wire.put_priorities(reply.priorities, ids, priorities)
         return reply
 
-    def _queue_for(self, request: pb.SampleRequest) -> Queue | None:
-        """Also publishes the weights that the request carries, once."""
-        limiter = self._open().limiter
+    def publish_carried(self, request: pb.SampleRequest) -> None:
+        """Takes the weights out of the request, if it has any."""
         self._require_current(request.incarnation)
         if request.HasField("weights"):
             self.Publish(copy.copy(request.weights))
             request.ClearField("weights")
+
+    def _queue_for(self, request: pb.SampleRequest) -> Queue | None:
+        limiter = self._open().limiter
+        self._require_current(request.incarnation)
         return limiter if isinstance(limiter, Queue) else None
 
     def _allowance(self, request: pb.SampleRequest) -> tuple[int, int]:

@@ -163,6 +163,7 @@ class Server:
         asyncio.run_coroutine_threadsafe(self._server.stop(0.5), self._loop).result()
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
+        self._loop.close()
 
     async def _start(self, address: str, tls: Tls | None) -> int:
         from grpc_health.v1 import health, health_pb2, health_pb2_grpc

@@ -74,7 +74,8 @@ class ReplayServer:
     async def _sample(self, request: pb.SampleRequest) -> Any:
         deadline = self._for_rows.admit(request.wait_seconds)
         if request.HasField("weights"):
-            self._for_credit.wake()  # they run once `can_fill` has published
+            self._replay.publish_carried(request)
+            self._for_credit.wake()
         while not self._replay.can_fill(request) and await self._for_rows.wait(deadline):
             pass
         return self._timed("Sample", request)

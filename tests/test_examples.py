@@ -15,14 +15,17 @@ from tests.support import ROOT, SMALL, quick_run, toy_command, wait_for
 
 EXAMPLES = ROOT / "examples"
 ALGORITHM, ENCODER = f"{EXAMPLES}/own_algorithm.py:SoftQ", f"{EXAMPLES}/own_encoder.py:SumOfParts"
-THERMOSTAT = f"{EXAMPLES}/own_environment.py:Thermostat"
+THERMOSTAT = f"{EXAMPLES}/own_environment.py:thermostat"
 
 
 @pytest.mark.slow
 def test_the_thermostat_heats_more_with_the_window_open(tmp_path):
     command = [sys.executable, EXAMPLES / "own_environment.py"]
     said = subprocess.check_output(command, cwd=tmp_path, text=True)
-    assert list(map(int, re.findall(r"(\d+) W", said))) == pytest.approx([560, 1400], abs=350)
+    closed, opened = map(int, re.findall(r"(\d+) W", said))  # the room loses 560 W and 1,400 W
+    assert 0 < closed < opened < 3000 and "Q-bias" in said
+    [summary] = tmp_path.glob("runs/*/summary.json")
+    assert read_json(summary)["best_return"] > -15  # random heating scores about -190
 
 
 def test_the_own_algorithm_is_short_learns_and_has_its_own_settings(out):

@@ -80,7 +80,7 @@ class Engine:
         captured = captured and (not encoding or (gpu and encoding.encoder.capturable))
         self._capture = (launch.graphed if gpu else launch.taped) if captured else launch.plain
         overlappable = vars(type(algorithm)).get("overlappable") and self._capture is launch.taped
-        self.overlaps = bool(overlappable and settings.overlap)
+        self.overlaps = bool(overlappable and settings.overlap and self.threads > 1)
         self.is_captured = bool(captured)
 
         # Rows that are not replayed need the very policy that acted. Lanes lose more by meeting at
@@ -143,7 +143,8 @@ class Engine:
         return results
 
     def _run(self, packed: Tensor) -> list[launch.Results]:
-        results, done, period = [], 0, self.algorithm.period
+        results: list[launch.Results] = []
+        done, period = 0, self.algorithm.period
         launches = self._launches_at(*(dormancy.width for dormancy in self._dormancies))
         lanes, launched = self.lanes, partial(self._launched, launches, packed)
         keys = {self._key(lane, i, 1) for lane in range(lanes) for i in range(period)}

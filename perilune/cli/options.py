@@ -31,18 +31,7 @@ StopAtReturn = Annotated[float | None, Option(help="End when an evaluation reach
 Checkpoint = Annotated[str, Option(metavar="best|last|STEP", help="Which policy.")]
 
 
-def changes_of(
-    sets: list[str] | None,
-    env: str | None,
-    steps: str | None = None,
-    workers: str | None = None,
-    device: str | None = None,
-    metrics_port: int | None = None,
-    **others: Any,
-) -> dict[str, Any]:
+def changes_of(sets: list[str] | None, **flags: Any) -> dict[str, Any]:
     from perilune import layers
 
-    flags = {"env": env, "steps": steps, "workers": workers, **others}
-    flags |= {"learner.device": device, "metrics.port": metrics_port}
-    given = layers.from_keys({key: value for key, value in flags.items() if value is not None})
-    return layers.merge(given, layers.from_overrides(sets or []))
+    return layers.merge(layers.from_flags(flags), layers.from_overrides(sets or []))

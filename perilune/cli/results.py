@@ -39,7 +39,7 @@ def evaluate(
     folder, episodes = RunFolder.existing(run), episodes or (20 if progression else 50)
     checkpoints = scoring.chosen(folder, checkpoint, progression)
     with contextlib.redirect_stdout(sys.stderr):  # an environment may print
-        lines = scoring.score(folder, checkpoints, episodes, changes_of(sets, env), trust)
+        lines = scoring.score(folder, checkpoints, episodes, changes_of(sets, env=env), trust)
     if as_json:
         print(json.dumps(lines if progression else lines[0]))
     else:
@@ -85,7 +85,7 @@ def video(
         (folder, scoring.chosen(folder, checkpoint, progression))
         for folder in map(RunFolder.existing, runs)
     ]
-    print(film(policies, file, size, episode, seconds, changes_of(sets, env), trust))
+    print(film(policies, file, size, episode, seconds, changes_of(sets, env=env), trust))
 
 
 @app.command()

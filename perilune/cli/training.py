@@ -27,6 +27,7 @@ from perilune.cli.options import (
     Workers,
     changes_of,
 )
+from perilune.cli.status_text import describe
 from perilune.run_folder import RunFolder
 from perilune_core.errors import BadInput
 
@@ -56,8 +57,10 @@ def train(
     from perilune import launch, layers
     from perilune.config import resolve
 
-    flags = {"algorithm": algorithm, "seed": seed, "stop_at_return": stop_at_return}
-    changes = changes_of(sets, env, steps, workers, device, metrics_port, **flags)
+    flags = {"env": env, "algorithm": algorithm, "steps": steps, "workers": workers, "seed": seed}
+    changes = changes_of(
+        sets, device=device, metrics_port=metrics_port, stop_at_return=stop_at_return, **flags
+    )
     settings, spaces = resolve(preset, layers.from_file(config) if config else {}, changes)
     folder = RunFolder(out or launch.default_folder(settings))
     launch.train(settings, spaces, folder, launch.Session(local, address, BEGAN))
@@ -80,7 +83,9 @@ def resume(
     from perilune.launch import Session
     from perilune.resuming import resume
 
-    changes = changes_of(sets, env, steps, workers, device, metrics_port)
+    changes = changes_of(
+        sets, env=env, steps=steps, workers=workers, device=device, metrics_port=metrics_port
+    )
     resume(RunFolder.existing(run), changes, trust, Session(local, address, BEGAN))
 
 
@@ -109,8 +114,8 @@ def sweep(
     from perilune.launch import Session
     from perilune.sweep import points, sweep
 
-    flags = {"algorithm": algorithm, "stop_at_return": stop_at_return}
-    changes = changes_of(sets, env, steps, workers, device, None, **flags)
+    flags = {"env": env, "algorithm": algorithm, "steps": steps, "workers": workers}
+    changes = changes_of(sets, device=device, stop_at_return=stop_at_return, **flags)
     given = [layers.from_file(config) if config else {}, changes]
     sweep(preset, given, points(grid or [], seeds), out, parallel, Session(local, address))
 
@@ -130,7 +135,7 @@ def check(
 
     is_file = env.lower().endswith((".yaml", ".yml", ".json"))
     given = layers.from_file(Path(env)) if is_file else layers.from_keys({"env": env})
-    check(*resolve(None, given, changes_of(sets, None)), Session(local, address), print)
+    check(*resolve(None, given, changes_of(sets)), Session(local, address), print)
 
 
 @app.command()
@@ -139,7 +144,7 @@ def status(run: Run, as_json: Json = False) -> None:
     from perilune import control
 
     state = control.status(RunFolder.existing(run))
-    print(json.dumps(state) if as_json else control.describe(state, run))
+    print(json.dumps(state) if as_json else describe(state, run))
 
 
 @app.command()
@@ -174,7 +179,7 @@ def stop(run: Run) -> None:
     folder = RunFolder.existing(run)
     if not control.stop(folder):
         print(f"{run} is not running")
-    print(control.describe(control.status(folder), run))
+    print(describe(control.status(folder), run))
 
 
 @app.command()

@@ -2,7 +2,4 @@
 extends: fast
 algorithm:
   name: ddpg
-  policy_delay: 1
   tau: 0.025
-replay:
-  updates_per_step: 0.25

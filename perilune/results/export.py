@@ -2,7 +2,6 @@
 
 import json
 import math
-import tempfile
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -46,28 +45,29 @@ def export(folder: RunFolder, checkpoint: str, file: Path) -> str:
         data = model_of(snapshot.weights, {"perilune": json.dumps(facts)})
     else:
         data = snapshot.to_bytes(run=origin)
-    checked = _check(trained.weights, kind, data)
+    checked = _check(trained.weights, file, data)
     save_as(file, data)
     size = f"{len(data) / 1e3:,.0f} kB"
     return f"wrote {file}: the policy of step {trained.env_steps:,}, {size}\n{checked}"
 
 
-def _check(weights: Weights, kind: str, data: bytes) -> str:
+def _check(weights: Weights, file: Path, data: bytes) -> str:
     if "own_encoder" in weights.arrays:  # whose code is not run unasked
-        written = _reread(data).arrays
-        if not all(np.array_equal(array, weights.arrays[name]) for name, array in written.items()):
+        stored = Snapshot.from_bytes(data, file).weights.arrays
+        if not all(np.array_equal(array, weights.arrays[name]) for name, array in stored.items()):
             raise RunFailed("the exported weights differ from the trained ones")
         return "its weights are the trained policy's; `load_policy` needs the encoder named"
     policy = Policy(weights)
     inputs = _trial_inputs(policy.layout, weights.arrays)
     observation = nested({leaf.path: inputs[input_name(leaf)] for leaf in policy.layout.leaves})
     expected = policy.act(observation, inputs.get(MASK_KEY))
-    if kind == ".onnx":
+    if file.suffix.lower() == ".onnx":
         runtime = require("onnx", "onnxruntime")
         session = runtime.InferenceSession(data, providers=["CPUExecutionProvider"])
         [actions] = session.run(["action"], inputs)
     else:
-        actions = Policy(_reread(data)).act(observation, inputs.get(MASK_KEY))
+        written = Snapshot.from_bytes(data, file).weights
+        actions = Policy(written).act(observation, inputs.get(MASK_KEY))
     smooth = isinstance(space := policy.actions, ContinuousActions) and not space.whole
     allowed: Any = 2 * TOLERANCE * getattr(space, "radius", 0) if smooth else 0
     close = abs(actions.astype(float) - expected) <= allowed + 1e-6 * smooth * abs(expected)
@@ -75,12 +75,6 @@ def _check(weights: Weights, kind: str, data: bytes) -> str:
     if wrong > (0 if smooth else TIES * TRIALS):
         raise RunFailed(f"the exported policy acts differently on {wrong} of {TRIALS} observations")
     return f"it acts as the trained policy does on {TRIALS - wrong} of {TRIALS} observations"
-
-
-def _reread(data: bytes) -> Weights:
-    with tempfile.NamedTemporaryFile() as file:
-        Path(file.name).write_bytes(data)
-        return Snapshot.read(Path(file.name)).weights
 
 
 def _trial_inputs(layout: Layout, arrays: Arrays) -> Arrays:

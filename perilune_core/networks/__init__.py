@@ -1,1 +1,1 @@
-"""Torch networks. Only the learner imports these, unless a user's own encoder must act."""
+"""Torch networks: the learner's, and those of the few kinds of worker that need torch."""

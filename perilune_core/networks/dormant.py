@@ -1,9 +1,9 @@
 """Leaves out the units of a wide network's last hidden layer that have stopped firing.
 
 In a 400 x 300 network on the lander, over half of that layer soon outputs zero for every input.
-Every few updates is a check, which runs all units. One that was silent on several checks in a row
-is dormant: it is taken to be zero, forwards and backwards, until a check sees it fire. The result
-is exact but for the rare row on which a dormant unit would have fired between two checks.
+Every few updates is a check, whose passes run all units. One that was silent on several of those in
+a row is dormant: it is taken to be zero, forwards and backwards, until a check sees it fire. The
+result is exact but for the rare row on which a dormant unit would have fired between two checks.
 """
 
 import numpy as np
@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 CHECK_EVERY = 11  # a prime, so that checks fall on each phase of an algorithm
-SILENT_CHECKS = 8
+SILENT_PASSES = 8
 # Each width needs kernels and a tape of its own, so there are few.
 _WIDTH_STEP = 32
 
@@ -19,7 +19,7 @@ Layer = tuple[Tensor, Tensor]
 
 
 class Dormancy:
-    """`silence` [members, units] counts the checks since each unit last fired."""
+    """`silence` [members, units] counts the passes in checks since each unit last fired."""
 
     def __init__(self, silence: Tensor) -> None:
         self.silence = silence
@@ -40,7 +40,7 @@ class Dormancy:
         """Ends a check. Spare places go to the dormant units that fired last."""
         silence = self.silence.numpy()
         members, units = silence.shape
-        needed = max(1, int((silence < SILENT_CHECKS).sum(1).max()))
+        needed = max(1, int((silence < SILENT_PASSES).sum(1).max()))
         self.width = min(units, -(-needed // _WIDTH_STEP) * _WIDTH_STEP)
         awake = np.sort(silence.argsort(kind="stable")[:, : self.width])
         awake += units * np.arange(members)[:, None]

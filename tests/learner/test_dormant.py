@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from perilune_core.networks.dormant import CHECK_EVERY, SILENT_CHECKS, Dormancy
+from perilune_core.networks.dormant import CHECK_EVERY, SILENT_PASSES, Dormancy
 from perilune_core.networks.mlp import Mlp
 from tests.learner.test_updates import build, engine_for
 
@@ -22,7 +22,7 @@ def drowsy_network(silent):
         bias.fill_(9)[..., torch.randperm(128)[:silent]] = -99
     exact = copy.deepcopy(network)
     network.fused, network.dormancy = True, Dormancy(network.silence)
-    for _ in range(SILENT_CHECKS):
+    for _ in range(SILENT_PASSES):
         check(network, x)
     return network, exact, x.requires_grad_()
 

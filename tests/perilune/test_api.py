@@ -7,6 +7,7 @@ import threading
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 
 import perilune
 from tests.ray_nodes import RayNodes
@@ -127,3 +128,25 @@ assert ray.get(ray.remote(num_cpus=2)(lambda x: x + 1).remote(kept), timeout=60)
     finally:
         nodes.close()
     assert len(list(tmp_path.glob("runs/lambda-dqn-0-*"))) == 3
+
+
+def test_a_resume_without_evaluations_keeps_the_best_policy(out):
+    quick_run(Homing, out, 1000)
+    best = (out / "checkpoints" / "best" / "policy.safetensors").read_bytes()
+    perilune.resume(out, env=Homing, steps=2000, local=True, settings={"evaluation.episodes": 0})
+    assert (out / "checkpoints" / "best" / "policy.safetensors").read_bytes() == best
+
+
+def test_a_resume_without_its_summary_loses_no_row(out):
+    perilune.resume(quick_run(Homing, out, 300), env=Homing, steps=1000, local=True)
+    (out / "summary.json").unlink()
+    summary = perilune.resume(out, env=Homing, steps=1100, local=True).summary
+    assert (summary["starts"], summary["replay_rows"]) == (3, 1100)
+
+
+def test_an_encoder_with_dropout_repeats_in_a_local_run(out):
+    def dropping(example):
+        return torch.nn.Sequential(torch.nn.Linear(1, 8), torch.nn.Dropout(0.5))
+
+    runs = [quick_run(Homing, out / name, 400, {"algorithm.encoder": dropping}) for name in "ab"]
+    assert runs[0].policy("last").act([0.1]) == runs[1].policy("last").act([0.1])

@@ -142,3 +142,18 @@ def test_an_environments_keywords_are_stored_as_they_are(tmp_path):
     settings = with_sets(f"env={TOYS}:Counter", "env.kwargs={length: .inf, ending: {0: 1.5}}")
     stored = from_text(tmp_path, config.to_yaml(settings))
     assert stored.env.kwargs == {"length": float("inf"), "ending": {0: 1.5}}
+
+
+@pytest.mark.parametrize("preset", [None, "fast"])
+def test_one_key_of_the_exploration_leaves_the_algorithms_own_kind(preset):
+    sets = ("env=CartPole-v1", "algorithm=dqn", "algorithm.exploration.scale=0.3")
+    exploration = with_sets(*sets, preset=preset).algorithm.exploration
+    assert (exploration.kind, exploration.scale) == ("epsilon-greedy", 0.3)
+
+
+def test_data_files_are_found_from_any_working_directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    replay = with_sets("replay.prefill=steps.npz", "replay.token_file=../tokens").replay
+    assert replay.prefill == str(tmp_path / "steps.npz")
+    assert replay.token_file == str(tmp_path.parent / "tokens")
+    assert with_sets("replay.prefill=s3://runs/old").replay.prefill == "s3://runs/old"

@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from perilune_core.arrays import Column
-from replay_server.table import RingTable, needed_bytes, unpacked
+from replay_server.memory import needed_bytes
+from replay_server.table import RingTable, unpacked
 
 IMAGE = Column("uint8", (2, 3, 5), new_planes=1)
 SCHEMA = {"image.0": IMAGE, "next_image.0": IMAGE}

@@ -5,9 +5,10 @@ from hypothesis import strategies as st
 
 from perilune_core.errors import BadInput
 from perilune_core.spaces import DiscreteActions
+from replay_server.memory import require_room
 from replay_server.rpc import Malformed
 from replay_server.samplers import Prioritised, SumTree
-from replay_server.table import RingTable, check_rows, require_room
+from replay_server.table import RingTable, check_rows
 from tests.support import SCHEMA, numbered_rows
 
 
