@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 ROWS ?= solve rate share replay collection final scores walker curves mujoco shapes capacity \
 	workers crowd load checkpoint cartpole landers a3c on-policy evolution act report search tic-tac-toe \
-	connect-four go
+	connect-four go commands calls
 # Stubs refuse a protobuf older than their generator, so it is as old as our declared floor.
 PROTOC := .venv-protoc/bin/python -m grpc_tools.protoc -Ireplay_server/stubs=protos protos/*.proto
 

@@ -4,6 +4,8 @@ from functools import partial
 
 from benchmarks import (
     board_games,
+    calls,
+    commands,
     data_plane,
     learning,
     other_worlds,
@@ -14,6 +16,7 @@ from benchmarks import (
 )
 from benchmarks.harness import Table
 from benchmarks.publishing import publish
+from perilune_core.allocator import keep_freed_memory
 
 ROWS: dict[str, Callable[[], Table]] = {
     "solve": speed.solve,
@@ -32,6 +35,8 @@ ROWS: dict[str, Callable[[], Table]] = {
     "evolution": rounds.evolution,
     "act": speed.act,
     "report": speed.report,
+    "commands": commands.commands,
+    "calls": calls.calls,
     "search": board_games.search,
     "tic-tac-toe": board_games.tic_tac_toe,
     "connect-four": board_games.connect_four,
@@ -50,5 +55,6 @@ ROWS: dict[str, Callable[[], Table]] = {
 
 parser = argparse.ArgumentParser(description="Take measurements and rewrite their tables in docs/.")
 parser.add_argument("rows", nargs="+", choices=ROWS)
+keep_freed_memory()  # this process stands in for workers and the learner
 for name in parser.parse_args().rows:
     publish(name, ROWS[name]())

@@ -47,7 +47,7 @@ def per_second(work: Work, seconds: float = SECONDS) -> float:
 def server(weights: Weights, *sets: str) -> Iterator[tuple[Endpoint, psutil.Process]]:
     """A server in its own process, with the ratio off so that nothing waits."""
     free = ["steps=1e12", "replay.updates_per_step=null", "replay.warmup_steps=0", *sets]
-    settings = config.resolve(None, layers.from_overrides(free))[0]
+    settings, spaces = config.resolve(None, layers.from_overrides(free))
     with tempfile.TemporaryDirectory() as folder:
         tokens = Path(folder, "tokens.json")
         command = [*PERILUNE, "replay-server", "--port", "0", "--token-file", str(tokens)]
@@ -57,7 +57,7 @@ def server(weights: Weights, *sets: str) -> Iterator[tuple[Endpoint, psutil.Proc
                 assert process.stdout
                 [address] = re.findall(r"on (\S+),", process.stdout.readline())
                 endpoint = Endpoint(address, Tokens.read(tokens).run)
-                keeper = TableKeeper(connect(endpoint), settings, SPACES, credit_seconds=5)
+                keeper = TableKeeper(connect(endpoint), settings, spaces, credit_seconds=5)
                 keeper.create(pb.TableState())
                 keeper.open()
                 Reader(connect(endpoint), 1).publish(weights, 0)

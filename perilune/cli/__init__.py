@@ -8,6 +8,7 @@ from typer import Option
 
 from perilune import __version__
 from perilune.cli import results, training
+from perilune_core.allocator import keep_freed_memory
 from perilune_core.errors import BadInput, RunFailed
 
 app = typer.Typer(
@@ -37,6 +38,7 @@ def perilune(
 
 
 def main() -> None:
+    keep_freed_memory()
     try:
         app(prog_name="perilune")
     except (BadInput, RunFailed, OSError) as error:

@@ -11,6 +11,7 @@ from typing import Any
 from unittest import mock
 
 from perilune.runtimes.hosting import Host, Identity
+from perilune_core.allocator import keep_freed_memory
 
 # Ray's daemons must outlive a signal sent to the whole process group, or nothing could be saved.
 _STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
@@ -28,6 +29,7 @@ class Actor:
         with contextlib.suppress(PermissionError):
             os.setpgid(0, 0)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
+        keep_freed_memory()
         self._host = Host(settle(*arguments))
 
     def call(self, method: str, *arguments: Any) -> Any:
