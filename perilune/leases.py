@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from perilune_core.errors import BadInput, RunFailed
-from perilune_core.files import names_in, read_whole
+from perilune_core.files import names_in, read_whole, remove
 
 RENEW_SECONDS, LEASE_SECONDS = 3.0, 15.0
 
@@ -80,7 +80,7 @@ class Lease:
         except (FileExistsError, RunFailed) as error:
             raise _in_use(self._folder) from error
         if last and self._read(number) != last:
-            self._file(self._number).unlink()
+            remove(self._file(self._number))
             raise _in_use(self._folder)
         ended = threading.Event()
         keeper = threading.Thread(target=self._keep, args=[ended], daemon=True)

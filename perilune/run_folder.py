@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from perilune.leases import FileLock, Lease
 from perilune_core.errors import BadInput, RunFailed
-from perilune_core.files import Record, locate, names_in, read_whole, write_whole
+from perilune_core.files import Record, locate, names_in, read_whole, remove, write_whole
 from perilune_core.machine import state_folder
 
 if TYPE_CHECKING:
@@ -93,7 +93,7 @@ class RunFolder:
 
     def remove(self, path: Path) -> None:
         with self._changing():
-            path.unlink()
+            remove(path)
 
     @contextlib.contextmanager
     def _changing(self) -> Iterator[None]:

@@ -51,6 +51,14 @@ def read_whole(path: Path, missing: bytes | None = None) -> bytes:
         return missing
 
 
+def remove(path: Path) -> None:
+    """A store's `unlink` takes the path for a pattern, which may match another run's files."""
+    if store := getattr(path, "fs", None):
+        store.rm_file(cast(Any, path).path)
+    else:
+        path.unlink()
+
+
 def read_json(path: Path) -> Record:
     try:
         record: Record = json.loads(read_whole(path, missing=b"{}"))

@@ -13,7 +13,7 @@ from perilune.results import pages
 from perilune.results.groups import RunView
 from perilune.run_folder import RunFolder
 from perilune_core.errors import BadInput
-from perilune_core.files import Record, locate, read_json, read_whole, save_as
+from perilune_core.files import Record, locate, names_in, read_json, read_whole, save_as
 
 T = TypeVar("T")
 _MARKS = ("config.yaml", "summary.json", "evaluations.jsonl")
@@ -43,10 +43,10 @@ def rendered(paths: Sequence[str], threshold: float | None, problems: list[str])
 
 def _runs_in(path: str) -> list[RunFolder]:
     """A run, or a folder of runs such as a sweep's."""
-    for depth in ("", "*/"):
-        found = {file.parent for name in _MARKS for file in locate(path).glob(depth + name)}
-        if found:
-            return list(map(RunFolder, sorted(found)))
+    root = locate(path)
+    for folders in ([root], (root / name for name in sorted(names_in(root)))):
+        if found := [each for each in folders if set(_MARKS).intersection(names_in(each))]:
+            return list(map(RunFolder, found))
     raise BadInput(f"{path} is not a run folder, and holds none")
 
 

@@ -80,6 +80,7 @@ def test_a_run_survives_the_loss_of_its_machine(bucket, tmp_path):
     assert json.loads(perilune("status", url, "--json").stdout)["status"] == "finished"
     assert json.loads(perilune("eval", url, "--trust", "--json").stdout)["return_mean"] > -2
     assert api.load_policy(url).act([1.0]) < 0
+    assert not perilune("report", url, "--out", tmp_path / "report.html").stderr
 
 
 def test_a_supervisor_that_was_cut_off_writes_nothing_once_replaced(bucket, tmp_path, monkeypatch):
