@@ -108,7 +108,7 @@ def _store_steps(path: Path, count: int) -> None:
 
 def _measured(command: list[str], folder: str) -> tuple[float, float]:
     """Seconds, and the peak bytes of it and its children, with shared pages counted once."""
-    private = os.environ | {"XDG_STATE_HOME": folder}
+    private = os.environ | {"XDG_STATE_HOME": f"{folder}/state"}
     ended, peaks = threading.Event(), [0]
     timed = [sys.executable, "-S", "-c", _TIMER, *command]
     process = subprocess.Popen(timed, cwd=folder, env=private, stdout=subprocess.PIPE)
