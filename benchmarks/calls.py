@@ -11,12 +11,12 @@ from actors.collectors import TransitionCollector
 from actors.worker import chunk_steps
 from benchmarks.data_plane import Work, per_second, server
 from benchmarks.harness import WORLDS, Table
+from learner.feed import batches_per_call
 from perilune import config, layers
 from perilune_core.arrays import Arrays, row_count
 from perilune_core.weights import Weights
 from replay_server import wire
 from replay_server.client import Reader, Writer, connect
-from replay_server.limiter import updates_per_block
 from replay_server.stubs import replay_pb2 as pb
 
 CAPACITY = 5000
@@ -57,7 +57,7 @@ def _timed(env: str) -> dict[str, float]:
     # More than the table holds, so that an image is new each time that it comes round.
     chunks = [chunk() for _ in range(CAPACITY // steps + 2)]
     size, turns = settings.algorithm.batch_size, itertools.cycle(chunks)
-    batches = min(updates_per_block(settings.replay.max_policy_lag), wire.CALL_BYTES // row // size)
+    batches = batches_per_call(settings, spaces)
     with server(Weights("", {}), *sets) as (endpoint, process):
         call = connect(endpoint)
         writer, reader = Writer(call, "timed"), Reader(call, 1)

@@ -62,6 +62,14 @@ class Block:
     env_steps: int
 
 
+def batches_per_call(settings: RunSettings, spaces: Spaces) -> int:
+    """The limiter's block, or as much of it as fits."""
+    # One-hot categories make a row larger here than on the wire.
+    each = max(wire.row_bytes(settings.algorithm.columns(spaces)), 8 * spaces.layout.flat_size)
+    fitting = wire.CALL_BYTES // each // settings.algorithm.batch_size
+    return max(1, min(updates_per_block(settings.replay.max_policy_lag), fitting))
+
+
 class Feed:
     prefetches = True
 
@@ -69,10 +77,9 @@ class Feed:
         self, settings: RunSettings, spaces: Spaces, engine: Engine, reader: Reader
     ) -> None:
         self._settings, self._spaces, self._engine, self._reader = settings, spaces, engine, reader
-        # One-hot categories make a row larger here than on the wire.
-        each = max(wire.row_bytes(settings.algorithm.columns(spaces)), 8 * spaces.layout.flat_size)
-        fitting = wire.CALL_BYTES // each // settings.algorithm.batch_size
-        self._batches = max(1, min(updates_per_block(settings.replay.max_policy_lag), fitting))
+        self._batches = batches_per_call(settings, spaces)
+        # Large rows take several calls for the limiter's block, which needs new weights only once.
+        self.most_unpublished = updates_per_block(settings.replay.max_policy_lag) - self._batches
 
     def exchange(
         self, weights: Weights, applied: int, priorities: tuple[Array, Array] | None, last: Block

@@ -77,6 +77,7 @@ class Learner:
             0, lambda *_: torch.empty(0), None, scaling, start.updates, start.env_steps
         )
         self._next: Future[Block] | None = None
+        self._published: tuple[Weights, int] | None = None  # and their update
         self._left = 0  # of the block's batches
         self._errors: list[torch.Tensor] = []
         self._env_steps = start.env_steps
@@ -167,8 +168,10 @@ class Learner:
         if self._block.ids is not None and self._errors:
             priorities = (self._block.ids, torch.cat(self._errors).cpu().numpy().ravel())
         self._errors = []
+        if not self._published or self._updates - self._published[1] > self._feed.most_unpublished:
+            self._published = self._weights({}), self._updates
         self._next = self._prefetcher.submit(
-            self._feed.exchange, self._weights({}), self._updates, priorities, last
+            self._feed.exchange, *self._published, priorities, last
         )
 
     def _learn(self, count: int) -> None:

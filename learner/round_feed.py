@@ -23,6 +23,7 @@ _ENCODED_AT_ONCE = 256
 
 class RoundFeed:
     prefetches = False  # the next round needs this one's weights
+    most_unpublished = 0
 
     def __init__(
         self, settings: RunSettings, spaces: Spaces, engine: Engine, reader: Reader

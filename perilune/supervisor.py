@@ -96,17 +96,17 @@ class Supervisor:
                 Member("replay", "the replay server", lambda: make_server, patience, busy=False)
             )
         self._workforce = Workforce(crew, ledger, spaces, site)
-        self._evaluator = crew.add(
-            Member(
-                "evaluator",
-                "the evaluator",
-                lambda: partial(roles.evaluator, self._settings, spaces),
-                self._settings.workers.hang_seconds,
-                self._hear_evaluator,
-                self._lose_evaluator,
-                allowed_growth(self._settings.workers),
-            )
+        self._evaluator = Member(
+            "evaluator",
+            "the evaluator",
+            lambda: partial(roles.evaluator, self._settings, spaces),
+            self._settings.workers.hang_seconds,
+            self._hear_evaluator,
+            self._lose_evaluator,
+            allowed_growth(self._settings.workers),
         )
+        if self._settings.evaluation.episodes:
+            crew.add(self._evaluator)
 
     def run(self, stop_requests: Callable[[], int], hearers: list[Callable[[Record], None]]) -> str:
         """Returns "finished" or "stopped", having saved; or saves what is sound and raises."""

@@ -4,6 +4,7 @@ import math
 import os
 import platform
 import re
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -39,6 +40,7 @@ def processor() -> str:
     return name[1] if name else platform.machine()
 
 
+@cache
 def has_bfloat16() -> bool:
     """Whether the CPU multiplies bfloat16 in hardware. Emulation is slower than float32."""
     return bool({"avx512_bf16", "amx_bf16"} & set(_read(Path("/proc/cpuinfo")).split()))

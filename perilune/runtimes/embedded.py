@@ -90,7 +90,7 @@ def embedded_ray(settings: RunSettings) -> Iterator[EmbeddedRuntime]:
         with _for_this_run(RAY_AUTH_TOKEN_PATH=f"{home}/token", **_RAY_SETTINGS) as ray:
             try:
                 with mock.patch.dict(os.environ, private), starting_ray():
-                    _start(home, settings.workers.count + 3)
+                    _start(home, settings.workers.count + 2 + bool(settings.evaluation.episodes))
                 yield EmbeddedRuntime(original, shipment)
             finally:
                 daemons = janitor.daemons(psutil.Process(), home)

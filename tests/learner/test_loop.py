@@ -9,6 +9,7 @@ from perilune.saver import Saver
 from perilune.table_keeper import TableKeeper, table_state
 from perilune_core.errors import RunFailed
 from perilune_core.reports import LearnerState
+from replay_server import wire
 from replay_server.client import InProcess, Writer
 from replay_server.replay import Replay
 from replay_server.stubs import replay_pb2 as pb
@@ -89,3 +90,16 @@ def test_nan_weights_are_never_published(out):
     with pytest.raises(RunFailed, match="NaN"):
         learn(roles.learner(settings, spaces, server, 1, LearnerState()), 30)
     assert server("GetWeights", pb.Nothing()).version.update == 0
+
+
+def test_large_rows_take_several_calls_to_a_block_and_publish_once_in_it(out, monkeypatch):
+    settings, spaces = toy_settings("Homing", *SETS)
+    batch_bytes = settings.algorithm.batch_size * wire.row_bytes(spaces.transition_schema())
+    monkeypatch.setattr(wire, "CALL_BYTES", 3 * batch_bytes)
+    server, _ = served(settings, spaces, Checkpoints(RunFolder(out)), pb.TableState())
+    insert_rows(server, spaces, 450)
+    learner, published = roles.learner(settings, spaces, server, 1, LearnerState()), set()
+    for _ in range(20):
+        learner.step()
+        published.add(server("GetWeights", pb.Nothing()).version.update)
+    assert sorted(published) == [0, 9, 18, 27, 36, 45]
