@@ -10,6 +10,8 @@ from perilune_core.arrays import Array, Arrays
 
 LAYER_NORM_EPSILON = 1e-5
 _MAX_POSITIONS = 144
+# An image's patches take some 25 times its own memory.
+_ENCODED_AT_ONCE = 64
 
 
 class Layer(NamedTuple):
@@ -50,6 +52,9 @@ def encode(
     images: Array, arrays: Arrays, convolve: Callable[[Array], Array] | None = None
 ) -> Array:
     """What `networks.encoders.ImageEncoder` computes. `convolve` stands in for `convolved`."""
+    if len(images) > _ENCODED_AT_ONCE:
+        parts = np.array_split(images, -(-len(images) // _ENCODED_AT_ONCE))
+        return np.concatenate([encode(part, arrays, convolve) for part in parts])
     layers, _ = plan(*images.shape[2:])
     x = folded(images, layers[0].stride)
     x = convolve(x) if convolve else convolved(x.astype(np.float32), layers, arrays)

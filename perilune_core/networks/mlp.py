@@ -81,8 +81,9 @@ class Mlp(nn.Module):
     def arrays(self, stacked: bool = False) -> Arrays:
         """A copy for `policy.Network`: weights as [in, out], under [members] if `stacked`."""
         arrays: Arrays = {"layer_norm": np.array(self.layer_norm)}
-        for index, (weight, bias) in enumerate(self.layers(frozen=True)):
-            for name, tensor in (("weight", weight.mT), ("bias", bias)):
-                array = tensor.cpu().numpy()
-                arrays[f"{index}.{name}"] = (array if stacked else array[0]).copy(order="C")
+        rest = self.flat.detach().cpu().numpy()
+        for index, shape in enumerate(self.shapes):
+            array, rest = rest[: math.prod(shape)].reshape(shape), rest[math.prod(shape) :]
+            name, array = ("bias", array) if index % 2 else ("weight", array.mT)
+            arrays[f"{index // 2}.{name}"] = (array if stacked else array[0]).copy(order="C")
         return arrays

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 import torch
@@ -20,6 +22,17 @@ def test_the_numpy_encoder_equals_the_torch_one(shape):
     encoder.wide_dtype = torch.bfloat16
     for rounded in (quick, encoder(torch.tensor(folded)).detach()):
         np.testing.assert_allclose(rounded, expected, atol=0.05)
+
+
+def test_a_large_batch_is_encoded_in_parts():
+    arrays = ImageEncoder(4, 84, 84, size=32).arrays()
+    images = np.random.default_rng(0).integers(256, size=(500, 4, 84, 84), dtype=np.uint8)
+    tracemalloc.start()
+    features = convolution.encode(images, arrays)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 5 * images.nbytes
+    np.testing.assert_allclose(features[::99], convolution.encode(images[::99], arrays), atol=1e-4)
 
 
 def test_the_folded_first_layer_is_an_8_by_8_kernel_with_stride_4():
