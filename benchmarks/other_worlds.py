@@ -10,9 +10,9 @@ from perilune_core.weights import Weights
 ROUNDS = 3
 # The environment, the layers' width, and the updates to time.
 SHAPES = {
-    "376 values, TD3, 64 x 64": ("Wide", 64, 1500),
-    "376 values, TD3, 256 x 256": ("Wide", 256, 500),
-    "84 x 84 x 4, DQN": ("Pixels", 64, 100),
+    "376 values, TD3, 64 x 64": ("Wide", 64, 3000),
+    "376 values, TD3, 256 x 256": ("Wide", 256, 1500),
+    "84 x 84 x 4, DQN": ("Pixels", 64, 500),
 }
 
 
@@ -60,9 +60,11 @@ def shapes() -> Table:
 
 def capacity() -> Table:
     rows, raw = [["Rows", "Server's memory for each", "Time for each sampled row"]], {}
+    with server(Weights("", {}), "replay.capacity=256") as (_, process):
+        idle = process.memory_info().rss  # an empty table may already hold some of its pages
     for count in (1_000_000, 10_000_000):
         with server(Weights("", {}), f"replay.capacity={count}") as (endpoint, process):
-            idle, fill = process.memory_info().rss, inserter(endpoint, "fill", 10_000)
+            fill = inserter(endpoint, "fill", 10_000)
             assert sum(fill() for _ in range(count // 10_000)) == count
             size = (process.memory_info().rss - idle) / count
             speed = median(per_second(sampler(endpoint)) for _ in range(ROUNDS))

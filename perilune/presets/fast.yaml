@@ -12,7 +12,7 @@ algorithm:
   saturation_penalty: 1e-3
   reward_scale: auto
   normalize_observations: true
-  exploration: {scale: 0.05, ladder_to: 0.3}
+  exploration: {scale: 0.05, ladder_to: 0.8}
 workers:
   envs: 12
 replay:
