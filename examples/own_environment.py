@@ -51,7 +51,8 @@ def thermostat(target: float = 21.0) -> gym.Env[Observation, Any]:
 if __name__ == "__main__":
     import perilune
 
-    run = perilune.train(env=lambda: thermostat(target=19), steps=30_000)
+    near_sighted = {"algorithm.gamma": 0.9}  # a room forgets its heat within minutes
+    run = perilune.train(env=lambda: thermostat(target=19), steps=30_000, settings=near_sighted)
     for window_open in (0, 1):
         watts = run.policy().act({"celsius": [19], "window_open": window_open})
         print(f"at 19 °C with window_open={window_open}: {watts[0]:.0f} W")
