@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING
 from perilune.run_folder import RunFolder
 from perilune_core.errors import BadInput, RunFailed
 from perilune_core.files import Record, read_json
-from replay_server.rpc import Channel, Endpoint, Handler, Malformed, Refused, Server, Unavailable
+from replay_server.channel import Channel
+from replay_server.rpc import Endpoint, Malformed, Refused, Unavailable
+from replay_server.server import Handler, Server
 from replay_server.stubs import control_pb2 as pb
 from replay_server.tokens import Tokens
 

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple, Protocol
 from perilune_core.arrays import Array, Arrays
 from perilune_core.weights import Weights
 from replay_server import wire
+from replay_server.channel import DEADLINE_SECONDS, Channel
 from replay_server.replay import Replay
-from replay_server.rpc import DEADLINE_SECONDS, Channel, Endpoint
+from replay_server.rpc import Endpoint
 from replay_server.stubs import replay_pb2 as pb
 
 # Short, so that a role that is only waiting still reports and can be stopped.

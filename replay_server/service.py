@@ -11,7 +11,8 @@ from grpc import StatusCode
 
 from replay_server import wire
 from replay_server.replay import Replay
-from replay_server.rpc import Handler, Malformed, Refused, Server, Tls
+from replay_server.rpc import Malformed, Refused, Tls
+from replay_server.server import Handler, Server
 from replay_server.stubs import replay_pb2 as pb
 from replay_server.tokens import Tokens
 
@@ -44,7 +45,8 @@ class ReplayServer:
                 special.get(name) or self._at_once(name),
                 [tokens.run, tokens.writer] if name in WRITER_CALLS else [tokens.run],
             )
-            for name in SERVICE.methods_by_name
+            for name, method in SERVICE.methods_by_name.items()
+            if not method.client_streaming
         }
         self._server = Server(SERVICE, methods, host, port, tls)
         self.port = self._server.port

@@ -14,7 +14,8 @@ import pytest
 
 from perilune import control
 from perilune_core.files import read_json
-from replay_server.rpc import Channel, Endpoint, Refused
+from replay_server.channel import Channel
+from replay_server.rpc import Endpoint, Refused
 from replay_server.stubs import control_pb2
 from tests.support import (
     PERILUNE,

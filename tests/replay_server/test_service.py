@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -76,11 +77,12 @@ def test_every_call_needs_a_token_and_the_writers_opens_three(port):
     stranger, writer = client(port, "wrong"), client(port, TOKENS.writer)
     for method in SERVICE.methods:
         request = GetMessageClass(method.input_type)()
-        assert refusal(stranger, method.name, request) == StatusCode.UNAUTHENTICATED
+        name = method.name.removeprefix("Stream")
+        assert refusal(stranger, name, request) == StatusCode.UNAUTHENTICATED
         with pytest.raises(grpc.RpcError, match="UNAUTHENTICATED"):
             raw_channel(port).unary_unary(f"/perilune.Replay/{method.name}")(b"")
-        if method.name not in WRITER_CALLS:
-            assert refusal(writer, method.name, request) == StatusCode.PERMISSION_DENIED
+        if name not in WRITER_CALLS:
+            assert refusal(writer, name, request) == StatusCode.PERMISSION_DENIED
     assert set(writer("GetSchema", pb.Nothing()).columns) == {"value", "vector"}
     assert writer("GetWeights", pb.Nothing()).version.incarnation == 0
     assert writer("Insert", insert_request(numbered_rows(0, 3))).env_steps == 3
@@ -121,10 +123,11 @@ def test_a_wrong_message_is_refused_and_changes_nothing(port, method, request_):
 @pytest.mark.parametrize(
     ("size", "code"), [(9, "INVALID_ARGUMENT"), (MAX_MESSAGE_BYTES + 1, "RESOURCE_EXHAUSTED")]
 )
-def test_garbage_and_oversized_messages_get_a_status(port, size, code):
+@pytest.mark.parametrize("method", ["Insert", "StreamInsert"])
+def test_garbage_and_oversized_messages_get_a_status(port, method, size, code):
     call = open_table(client(port))
     with pytest.raises(grpc.RpcError, match=code):
-        raw_channel(port).unary_unary("/perilune.Replay/Insert")(
+        raw_channel(port).unary_unary(f"/perilune.Replay/{method}")(
             b"\xff" * size, metadata=AUTHORIZED
         )
     assert call("GetStats", TABLE).open
@@ -244,6 +247,39 @@ def test_a_call_that_times_out_can_be_made_again(port):
     with pytest.raises(Unavailable):
         call("Insert", request, deadline=0.3)
     assert call("Insert", request).env_steps == len(stored_rows(call)["value"]) == 2
+
+
+def test_a_late_call_on_a_stream_gets_its_whole_deadline(port):
+    call = open_table(client(port))
+    request = insert_request(GOOD, credit_wanted=1, wait_seconds=0.3)
+    assert [call("Insert", request, deadline=1).env_steps for _ in range(5)] == [2] * 5
+
+
+def test_refused_and_closed_streams_leave_no_thread(port):
+    call = open_table(client(port))
+    before = set(threading.enumerate())
+    for sequence in range(1, 10):
+        assert refusal(call, "Insert", insert_request(GOOD, writer=""))
+        assert call("Insert", insert_request(GOOD, sequence=sequence)).env_steps == 2 * sequence
+    call.close()
+    wait_for(lambda: set(threading.enumerate()) <= before)
+
+
+def test_a_server_closes_quietly_under_idle_and_waiting_streams(caplog):
+    server = ReplayServer("127.0.0.1", 0, TOKENS)
+    call = open_table(client(server.port))
+    idle = [client(server.port) for _ in range(8)]
+    for each in idle:
+        each("Insert", pb.InsertRequest(writer="idle"))
+    with ThreadPoolExecutor(1) as pool:
+        request = insert_request(GOOD, credit_wanted=1, wait_seconds=30)
+        waiting = pool.submit(call, "Insert", request)
+        wait_for(lambda: call("GetStats", TABLE).rows)
+        server.close()
+        assert isinstance(waiting.exception(), Unavailable)
+    del server
+    gc.collect()
+    assert not caplog.text
 
 
 def test_256_writers_on_connections_of_their_own_are_all_served(port):
