@@ -4,7 +4,6 @@ import copy
 import json
 import math
 import time
-from dataclasses import dataclass, field
 
 import numpy as np
 from grpc import StatusCode
@@ -12,33 +11,15 @@ from grpc import StatusCode
 from perilune_core import seeds
 from perilune_core.errors import BadInput
 from replay_server import wire
-from replay_server.limiter import Limiter
 from replay_server.memory import require_room
-from replay_server.queue import Queue
 from replay_server.rpc import Malformed, Refused
 from replay_server.samplers import Prioritised
 from replay_server.stubs import replay_pb2 as pb
 from replay_server.table import RingTable, check_rows, unpacked
+from replay_server.tenants import QueueTenant, RingTenant, Tenant
 
 # A run asks for statistics several times a second. After this long without, its table is free.
 ABANDONED_SECONDS = 15.0
-REMEMBERED_WRITERS = 16_384
-
-
-@dataclass
-class _Tenant:
-    """One run's use of the server."""
-
-    id: str
-    schema: pb.Schema
-    table: RingTable
-    limiter: Limiter | Queue
-    sequences: dict[str, int]
-    weights: pb.Weights = field(default_factory=pb.Weights)
-    open: bool = False
-    seen: float = field(default_factory=time.monotonic)
-    lag: int | None = None
-    max_lag: int = 0
 
 
 class Replay:
@@ -46,7 +27,7 @@ class Replay:
 
     def __init__(self, max_capacity: int | None = None) -> None:
         self._max_capacity = max_capacity
-        self._tenant: _Tenant | None = None
+        self._tenant: Tenant | None = None
 
     def GetSchema(self, request: pb.Nothing) -> pb.Schema:
         return self._open().schema
@@ -60,25 +41,10 @@ class Replay:
         steps = request.env_steps if request.HasField("env_steps") else count
         if not 0 < len(request.writer) <= wire.MAX_WRITER_NAME:
             raise Malformed(f"writer must have 1 to {wire.MAX_WRITER_NAME} characters")
-        counted = 0 if isinstance(run.limiter, Queue) else steps  # whole episodes may be any length
-        if max(counted, request.credit_wanted) > wire.MAX_ROWS_PER_CALL:
-            raise Malformed(f"a call may count {wire.MAX_ROWS_PER_CALL:,} steps at most")
+        wire.require_countable(request.credit_wanted)
         if (count or steps) and not request.sequence:
             raise Malformed("sequence counts from 1")
-        if request.sequence > run.sequences.get(request.writer, 0):
-            ahead: int | None = 0
-            if isinstance(run.limiter, Queue):
-                ahead = run.limiter.insert(request.writer, rows, steps)
-            else:
-                run.table.insert(rows)
-                run.limiter.settle(request.writer, steps)
-            run.sequences.pop(request.writer, None)  # so that the order is that of last use
-            run.sequences[request.writer] = request.sequence
-            if len(run.sequences) > REMEMBERED_WRITERS:
-                del run.sequences[next(iter(run.sequences))]
-            if steps and request.version.incarnation and ahead is not None:
-                run.lag = max(0, run.limiter.applied + ahead - request.version.update)
-                run.max_lag = max(run.max_lag, run.lag)
+        run.insert(request, rows, steps)
         return self.grant(request)
 
     def grant(self, request: pb.InsertRequest) -> pb.InsertReply:
@@ -100,30 +66,15 @@ class Replay:
 
     def Sample(self, request: pb.SampleRequest) -> pb.SampleReply:
         self.publish_carried(request)
-        if queue := self._queue_for(request):
-            rows, env_steps = queue.take()
-            if problem := wire.oversize(sum(array.nbytes for array in rows.values())):
-                raise Malformed(problem)
-            reply = pb.SampleReply(
-                batches=1 if rows else 0, env_steps=env_steps, version=self._open().weights.version
-            )
-            wire.put_arrays(reply.rows, rows)
-            return reply
-        run, (batches, env_steps) = self._open(), self._allowance(request)
-        if request.HasField("priorities"):
-            run.table.prioritise(*wire.get_priorities(request.priorities))
+        run = self._open()
+        batches, rows, env_steps = run.sample(request)
         reply = pb.SampleReply(batches=batches, env_steps=env_steps, version=run.weights.version)
-        if batches:
-            rows = run.table.sample(batches, request.batch_size, request.importance_exponent)
-            wire.put_arrays(reply.rows, rows)
+        wire.put_arrays(reply.rows, rows)
         return reply
 
     def can_fill(self, request: pb.SampleRequest) -> bool:
-        """Whether waiting would bring this request nothing more."""
-        if queue := self._queue_for(request):
-            return queue.can_fill()
-        batches, env_steps = self._allowance(request)
-        return batches == request.batches or env_steps >= request.until_steps
+        self._require_current(request.incarnation)
+        return self._open().can_fill(request)
 
     def Publish(self, request: pb.Weights) -> pb.Nothing:
         run, new = self._open(), request.version
@@ -132,9 +83,7 @@ class Replay:
             raise Malformed("the weights hold a NaN")
         old = run.weights.version
         if (new.incarnation, new.update) > (old.incarnation, old.update):
-            if isinstance(run.limiter, Queue):
-                run.limiter.published(new.update, by_new_learner=new.incarnation > old.incarnation)
-            run.weights, run.limiter.applied = request, new.update
+            run.publish(request)
         return pb.Nothing()
 
     def CreateTable(self, request: pb.CreateTableRequest) -> pb.Stats:
@@ -165,13 +114,7 @@ class Replay:
             raise Refused(StatusCode.RESOURCE_EXHAUSTED, str(error)) from error
         except (ValueError, TypeError, KeyError) as error:
             raise Malformed(f"cannot make this table: {error}") from error
-        self._tenant = _Tenant(
-            request.id,
-            request.schema,
-            table,
-            (Queue if limits.queue else Limiter)(limits, state),
-            dict(state.sequences),
-        )
+        self._tenant = (QueueTenant if limits.queue else RingTenant)(request, table)
         return self.GetStats(pb.TableId(id=request.id))
 
     def LoadRows(self, request: pb.Rows) -> pb.Nothing:
@@ -204,7 +147,7 @@ class Replay:
         return pb.Stats(
             open=run.open,
             capacity=run.table.capacity,
-            rows=run.limiter.rows if isinstance(run.limiter, Queue) else len(run.table),
+            rows=run.rows,
             end_id=run.table.end_id,
             env_steps=run.limiter.steps,
             updates=run.limiter.applied,
@@ -230,7 +173,7 @@ class Replay:
         table = self._open().table
         end = min(request.end_id, table.end_id)
         first = min(max(request.first_id, table.first_id), end)
-        _require_fit(
+        wire.require_fit(
             end - first, 16 if request.priorities_instead else wire.row_bytes(table.schema)
         )
         reply, ids = pb.Rows(first_id=first), np.arange(first, end)
@@ -248,37 +191,16 @@ class Replay:
             self.Publish(copy.copy(request.weights))
             request.ClearField("weights")
 
-    def _queue_for(self, request: pb.SampleRequest) -> Queue | None:
-        limiter = self._open().limiter
-        self._require_current(request.incarnation)
-        return limiter if isinstance(limiter, Queue) else None
-
-    def _allowance(self, request: pb.SampleRequest) -> tuple[int, int]:
-        run = self._open()
-        assert isinstance(run.limiter, Limiter)
-        self._require_current(request.incarnation)
-        if not (request.batches and request.batch_size and 0 <= request.importance_exponent <= 1):
-            raise Malformed("ask for at least one row, with an importance exponent in [0, 1]")
-        _require_fit(request.batches * request.batch_size, wire.row_bytes(run.table.schema))
-        return run.limiter.allow(
-            request.first_update, request.batches, request.until_steps, len(run.table)
-        )
-
     def _require_current(self, incarnation: int) -> None:
         if incarnation < max(1, self._open().weights.version.incarnation):
             raise Refused(StatusCode.FAILED_PRECONDITION, "a newer learner has taken over")
 
-    def _open(self) -> _Tenant:
+    def _open(self) -> Tenant:
         if self._tenant is None or not self._tenant.open:
             raise Refused(StatusCode.UNAVAILABLE, "no run has opened a table here yet")
         return self._tenant
 
-    def _named(self, table: pb.TableId) -> _Tenant:
+    def _named(self, table: pb.TableId) -> Tenant:
         if self._tenant is None or self._tenant.id != table.id:
             raise Refused(StatusCode.UNAVAILABLE, "this server does not hold that table")
         return self._tenant
-
-
-def _require_fit(rows: int, row_bytes: int) -> None:
-    if rows > wire.MAX_ROWS_PER_CALL or rows * row_bytes > wire.MAX_REPLY_BYTES:
-        raise Malformed(f"{rows:,} rows do not fit in one reply")

@@ -98,6 +98,16 @@ def rows_per_call(schema: Schema) -> int:
     return min(max(1, CALL_BYTES // row_bytes(schema)), MAX_ROWS_PER_CALL)
 
 
+def require_countable(steps: int) -> None:
+    if steps > MAX_ROWS_PER_CALL:
+        raise Malformed(f"a call may count {MAX_ROWS_PER_CALL:,} steps at most")
+
+
+def require_fit(rows: int, bytes_each: int) -> None:
+    if rows > MAX_ROWS_PER_CALL or rows * bytes_each > MAX_REPLY_BYTES:
+        raise Malformed(f"{rows:,} rows do not fit in one reply")
+
+
 def oversize(round_bytes: int) -> str | None:
     """A round travels in one call."""
     if round_bytes <= MAX_REPLY_BYTES:
