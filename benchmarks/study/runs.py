@@ -33,7 +33,7 @@ ARMS = {
     "smoothing": Arm("target noise alone", f"{_SHORT} --set algorithm.target_noise=0.2"),
     "delay": Arm("delayed actor alone", f"{_SHORT} --set algorithm.policy_delay=2"),
     "td3": Arm("TD3", f"{_SHORT} --algorithm td3"),
-    "float32": Arm("DDPG in plain float32", f"{_SHORT} --set learner.plain=true", SEEDS[:2]),
+    "float32": Arm("DDPG in plain float32", f"{_SHORT} --set learner.plain=true"),
 }
 
 
