@@ -14,6 +14,8 @@ from perilune import control
 from perilune_core.files import Record
 
 KILLS = 100
+# Training goes on while most kills are repaired, so a run of the default length ends too soon.
+CHAOS_STEPS = 1_000_000
 SOAK_SECONDS = 20 * 60
 ROLES = ("worker", "evaluator", "learner", "replay")
 
@@ -49,7 +51,8 @@ def checkpoint() -> Table:
 def chaos() -> Table:
     """Each kill follows the repair of the last, and up to 400 more steps."""
     rng, repairs = random.Random(SEEDS[0]), defaultdict[str, list[float]](list)
-    with train(f"--seed {SEEDS[0]} --workers 2 --set checkpoint.every_seconds=3") as run:
+    options = f"--seed {SEEDS[0]} --steps {CHAOS_STEPS} --workers 2"
+    with train(f"{options} --set checkpoint.every_seconds=3") as run:
         status = wait_until(run, lambda now: len(now["processes"]) == 5 and now["updates"])
         for _ in range(KILLS):
             steps, role = status["env_steps"] + rng.randrange(400), rng.choice(ROLES)
