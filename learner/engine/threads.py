@@ -1,4 +1,4 @@
-"""Gives the learner only as many threads as other processes leave cores for.
+"""Gives the learner only as many threads as other work leaves cores for.
 
 Threads that share a product wait for each other by spinning. With a core each that is the quickest
 way, but once one of them is put off its core the rest spin for nothing, and the speed collapses.
@@ -21,9 +21,10 @@ class ThreadGovernor:
     def adjust(self) -> None:
         if self._most > 1 and time.monotonic() - self._last[0] > LOOK_SECONDS:
             before, self._last = self._last, self._look()
-            free_cores = (self._last[1] - before[1]) / (self._last[0] - before[0])
+            seconds, idle, busy = (now - then for now, then in zip(self._last, before, strict=True))
+            # Only the products' own time counts as free: the feed's threads need a core too.
+            free_cores = (idle + busy * torch.get_num_threads()) / seconds
             torch.set_num_threads(max(1, min(self._most, int(free_cores + 0.4))))
 
-    def _look(self) -> tuple[float, float]:
-        """The time, and the core-seconds so far that were idle or ours."""
-        return time.monotonic(), machine.idle_seconds() + time.process_time()
+    def _look(self) -> tuple[float, float, float]:
+        return time.monotonic(), machine.idle_seconds(), time.thread_time()

@@ -7,11 +7,13 @@ from learner.engine import threads
 
 
 @pytest.mark.parametrize(
-    ("idle", "ours", "expected"), [(0, 3.9, 4), (0, 1.9, 2), (1.1, 2, 3), (0, 0.3, 1)]
+    ("count", "busy", "idle", "expected"),
+    [(4, 0.98, 0, 4), (4, 0.48, 0, 2), (2, 1, 1.1, 3), (2, 0.7, 0.1, 1), (4, 0.07, 0, 1)],
 )
-def test_the_learner_takes_the_cores_that_others_leave(idle, ours, expected, monkeypatch):
+def test_the_learner_takes_the_cores_that_others_leave(count, busy, idle, expected, monkeypatch):
     now = 0
-    clocks = SimpleNamespace(monotonic=lambda: now, process_time=lambda: now * ours)
+    torch.set_num_threads(count)
+    clocks = SimpleNamespace(monotonic=lambda: now, thread_time=lambda: now * busy)
     monkeypatch.setattr(threads, "time", clocks)
     monkeypatch.setattr(threads.machine, "idle_seconds", lambda: now * idle)
     governor = threads.ThreadGovernor(most=4)
