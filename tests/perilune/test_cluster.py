@@ -15,7 +15,9 @@ HEAD, SECOND, THIRD = "127.0.0.2", "127.0.0.3", "127.0.0.4"
 REQUESTED = """
 import ray, sys
 from ray._private.ray_constants import AUTOSCALER_RESOURCE_REQUEST_CHANNEL
-ray.init(sys.argv[1], logging_level="CRITICAL")
+from perilune.runtimes.ray_actors import starting_ray
+with starting_ray():  # or the notice of a dead node may be printed beside the answer
+    ray.init(sys.argv[1], logging_level="CRITICAL")
 request = ray.experimental.internal_kv._internal_kv_get(AUTOSCALER_RESOURCE_REQUEST_CHANNEL)
 print((request or b"").count(b"CPU"))
 """
